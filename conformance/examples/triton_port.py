@@ -1,0 +1,71 @@
+"""Conforming Triton kernels for two ops, at any width. Judge with `opconform run --port FILE`.
+
+With no GPU, set TRITON_INTERPRET=1: Triton's interpreter then runs the kernels on the CPU, and the
+results are labelled emulated. These kernels pass there and compile for sm_80. They have not run on
+a GPU.
+"""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+ARRAYS = "torch"
+EMULATED = SLOW = triton.knobs.runtime.interpret
+DEVICE = "cpu" if EMULATED else "cuda"
+
+BLOCK = tl.constexpr(1024)
+
+
+# On a GPU, `.to()` converts BF16 as the contract asks. The interpreter truncates and misreads
+# subnormals, so `load` and `store` convert BF16 in integers, which is right on both.
+@triton.jit
+def load(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    v = tl.load(pointers, mask, other=0)
+    if v.dtype == tl.bfloat16:
+        v = (v.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
+    return v.to(tl.float32)
+
+
+@triton.jit
+def store(pointers: tl.tensor, v: tl.tensor, mask: tl.tensor) -> None:
+    if pointers.dtype.element_ty == tl.bfloat16:
+        bits = v.to(tl.uint32, bitcast=True)
+        nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        # Rounding could carry out of a NaN's payload.
+        v = tl.where(v == v, nearest_even, 0x7FC0).to(tl.uint16).to(tl.bfloat16, bitcast=True)
+    tl.store(pointers, v, mask)
+
+
+@triton.jit
+def div_kernel(y: tl.tensor, x: tl.tensor, size: tl.int64) -> None:
+    i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    # On a GPU, Triton's `/` is an approximation. div_rn is the IEEE 754 division.
+    store(y + i, tl.div_rn(load(y + i, i < size), load(x + i, i < size)), i < size)
+
+
+@triton.jit
+def rms_norm_kernel(
+    x: tl.tensor, gamma: tl.tensor, eps: float, y: tl.tensor, width: tl.int64
+) -> None:
+    row = tl.program_id(0).to(tl.int64) * width
+    squares = tl.zeros([BLOCK], tl.float32)
+    for start in range(0, width, BLOCK):
+        j = start + tl.arange(0, BLOCK)
+        v = load(x + row + j, j < width)
+        squares += v * v
+    r = tl.rsqrt(tl.div_rn(tl.sum(squares), tl.cast(width, tl.float32)) + eps)
+    for start in range(0, width, BLOCK):
+        j = start + tl.arange(0, BLOCK)
+        v = load(x + row + j, j < width)
+        store(y + row + j, v * r * load(gamma + j, j < width), j < width)
+
+
+def div_inplace(y: Tensor, x: Tensor) -> None:
+    if size := y.numel():
+        div_kernel[(triton.cdiv(size, BLOCK.value),)](y, x, size)
+
+
+def rms_norm_forward(x: Tensor, gamma: Tensor, eps: float, y: Tensor) -> None:
+    rows, width = x.shape
+    if x.numel():
+        rms_norm_kernel[(rows,)](x, gamma, eps, y, width)
