@@ -1,0 +1,29 @@
+"""The reference kernels: plain loops, one element at a time."""
+
+from refops.scalar.adaln import add_row_bias_inplace, broadcast_mul, modulate
+from refops.scalar.cast import cast
+from refops.scalar.elementwise import axpby_inplace, clamp, div_inplace, mul_inplace, threshold_u8
+from refops.scalar.rms_norm import (
+    rms_norm_backward,
+    rms_norm_forward,
+    rms_norm_strided,
+    rms_norm_vector,
+)
+
+__all__ = [
+    "add_row_bias_inplace",
+    "axpby_inplace",
+    "broadcast_mul",
+    "cast",
+    "clamp",
+    "div_inplace",
+    "modulate",
+    "mul_inplace",
+    "rms_norm_backward",
+    "rms_norm_forward",
+    "rms_norm_strided",
+    "rms_norm_vector",
+    "threshold_u8",
+]
+
+SLOW = True

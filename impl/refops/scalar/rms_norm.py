@@ -1,0 +1,73 @@
+"""RMSNorm in its four forms."""
+
+from typing import Any
+
+import numpy as np
+
+from refops.dtypes import COMPUTE, FLOATS, FLOATS_AND_FP64, Array, DType, Matrix, Vector, require
+from refops.scalar.support import f32, kernel
+
+
+def inverse_rms(x: Vector, eps: float, real: Any = f32) -> Any:
+    """r = 1/√(Σx²/D + eps), with all arithmetic in the type `real`."""
+    squares = real(0)
+    for v in x:
+        squares += real(v) * real(v)
+    return 1 / np.sqrt(squares / real(len(x)) + real(eps))
+
+
+@kernel(FLOATS)
+def rms_norm_forward(x: Matrix, gamma: Vector, eps: float, y: Matrix) -> None:
+    rows, width = x.shape
+    for i in range(rows):
+        r = inverse_rms(x[i], eps)
+        for j in range(width):
+            y[i, j] = f32(x[i, j]) * r * f32(gamma[j])
+
+
+@kernel(FLOATS)
+def rms_norm_backward(
+    x: Matrix, gamma: Vector, dy: Matrix, eps: float, dx: Matrix, dgamma: Vector
+) -> None:
+    rows, width = x.shape
+    sums = np.zeros(width, f32)
+    for i in range(rows):
+        r = inverse_rms(x[i], eps)
+        p = f32(0)
+        for j in range(width):
+            p += f32(x[i, j]) * f32(dy[i, j]) * f32(gamma[j])
+        c = r * r * p / f32(width)
+        for j in range(width):
+            dx[i, j] = r * (f32(gamma[j]) * f32(dy[i, j]) - f32(x[i, j]) * c)
+            sums[j] += f32(dy[i, j]) * f32(x[i, j]) * r
+    for j in range(width):
+        dgamma[j] = f32(dgamma[j]) + sums[j]
+
+
+@kernel(FLOATS)
+def rms_norm_vector(x: Vector, gamma: float, beta: float, eps: float, y: Vector) -> None:
+    r = inverse_rms(x, eps)
+    for i in range(len(x)):
+        y[i] = f32(x[i]) * r * f32(gamma) + f32(beta)
+
+
+@kernel(FLOATS_AND_FP64)
+def rms_norm_strided(
+    x: Array,
+    scale: Vector,
+    bias: Vector | None,
+    eps: float,
+    y: Array,
+    inv_rms: Matrix | None,
+    compute: DType,
+) -> None:
+    require(COMPUTE, compute)
+    real = compute.type
+    outer, inner, stride = x.shape
+    for o, s in np.ndindex(outer, stride):
+        r = inverse_rms(x[o, :, s], eps, real)
+        if inv_rms is not None:
+            inv_rms[o, s] = r
+        for i in range(inner):
+            v = real(x[o, i, s]) * r * real(scale[i])
+            y[o, i, s] = v if bias is None else v + real(bias[i])
