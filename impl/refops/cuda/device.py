@@ -1,0 +1,109 @@
+"""What the ops ask of a device, be it a GPU or its emulation on the host."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+# A NumPy array in the emulation, a CuPy array on a GPU.
+Array: TypeAlias = Any
+DType: TypeAlias = np.dtype[Any]
+Argument: TypeAlias = Array | int | float | None
+
+SOURCES = Path(__file__).resolve().parent
+
+THREADS = 128  # in a block, unless a row or column needs more
+MAX_THREADS = 512
+ELEMENTS = 16  # that a thread holds in registers
+DEFINES = (f"-DTHREADS={THREADS}", f"-DMAX_THREADS={MAX_THREADS}", f"-DELEMENTS={ELEMENTS}")
+
+C_TYPES: dict[DType, str] = {
+    np.dtype(np.float64): "double",
+    np.dtype(np.float32): "float",
+    np.dtype(np.float16): "__half",
+    np.dtype(ml_dtypes.bfloat16): "__nv_bfloat16",
+    np.dtype(np.int8): "signed char",
+    np.dtype(np.int16): "short",
+    np.dtype(np.int32): "int",
+}
+
+
+class UnavailableError(RuntimeError):
+    """Something that the kernels need is missing from this machine."""
+
+
+class Kernel(NamedTuple):
+    """One instance of a kernel template. Its parameters are a pack size and dtypes."""
+
+    family: str
+    name: str
+    parameters: tuple[int | DType, ...]
+
+    @property
+    def expression(self) -> str:
+        names = (str(p) if isinstance(p, int) else C_TYPES[p] for p in self.parameters)
+        return f"{self.name}<{', '.join(names)}>"
+
+    @property
+    def source(self) -> Path:
+        return SOURCES / f"{self.family}.cu"
+
+    @property
+    def files(self) -> list[Path]:
+        """Every file of ours that its compilation may read."""
+        return [self.source, *sorted(SOURCES.glob("*.cuh"))]
+
+
+class Block(NamedTuple):
+    x: int
+    y: int = 1
+
+
+class Device(ABC):
+    """Memory and launches. The ops decide everything else, the same way for every device."""
+
+    max_blocks: int
+    """The largest grid."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int:
+        """Where an array starts. An array that this device cannot use is an error."""
+
+    @abstractmethod
+    def scratch(self, size: int) -> Array:
+        """Uninitialised FP32 memory that belongs to one call."""
+
+    @abstractmethod
+    def resident_blocks(self, kernel: Kernel, block: Block) -> int:
+        """How many blocks of a kernel the device holds at once."""
+
+    @abstractmethod
+    def cooperates(self) -> bool:
+        """Whether resident blocks can wait for one another."""
+
+    @abstractmethod
+    def launch(
+        self,
+        kernel: Kernel,
+        blocks: int,
+        block: Block,
+        arguments: Sequence[Argument],
+        cooperative: bool = False,
+    ) -> None:
+        """Queue a kernel behind those launched before it."""
+
+    def marshal(self, argument: Argument) -> np.generic:
+        """An argument as the kernel takes it: an Index, a float or a pointer."""
+        if isinstance(argument, int):
+            return np.int64(argument)
+        if isinstance(argument, float):
+            return np.float32(argument)
+        if argument is None:
+            return np.uint64(0)
+        address = self.address(argument)
+        if not argument.flags.c_contiguous or address % argument.itemsize:
+            raise ValueError("the CUDA kernels need C-contiguous arrays of aligned elements")
+        return np.uint64(address)
