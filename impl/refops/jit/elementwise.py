@@ -1,0 +1,60 @@
+"""Ops on each element alone."""
+
+from refops.dtypes import FLOATS_AND_INT8, Array
+from refops.jit.cache import inline
+from refops.jit.kernel import kernel
+from refops.jit.simd import Lanes, if_greater
+from refops.jit.sweep import look_ahead, map_rows
+
+
+@inline
+def _clamped(y: Lanes, lo: float, hi: float) -> Lanes:
+    y = if_greater(lo, y, lo, y)
+    return if_greater(y, hi, hi, y)
+
+
+@inline
+def product(y: Lanes, x: Lanes) -> Lanes:
+    return y * x
+
+
+@inline
+def _quotient(y: Lanes, x: Lanes) -> Lanes:
+    return y / x
+
+
+@inline
+def _combination(y: Lanes, x: Lanes, a: float, b: float) -> Lanes:
+    return a * y + b * x
+
+
+@inline
+def _above(x: Lanes, t: float) -> Lanes:
+    return if_greater(x, t, 1, 0)
+
+
+_clamp = kernel(map_rows, _clamped)
+_mul = kernel(map_rows, product)
+_div = kernel(map_rows, _quotient)
+_axpby = kernel(map_rows, _combination)
+_threshold = kernel(map_rows, _above, FLOATS_AND_INT8)
+
+
+def clamp(y: Array, lo: float, hi: float) -> None:
+    _clamp(y.dtype, y.size, 1, y.size, 0, y, y, float(lo), float(hi))
+
+
+def mul_inplace(y: Array, x: Array) -> None:
+    _mul((y.dtype, x.dtype), y.size, 1, y.size, 0, y, y, x)
+
+
+def div_inplace(y: Array, x: Array) -> None:
+    _div((y.dtype, x.dtype), y.size, 1, y.size, 0, y, y, x)
+
+
+def axpby_inplace(y: Array, x: Array, a: float, b: float) -> None:
+    _axpby((y.dtype, x.dtype), y.size, 1, y.size, 0, y, y, x, float(a), float(b))
+
+
+def threshold_u8(x: Array, t: float, y: Array) -> None:
+    _threshold((x.dtype, y.dtype), x.size, 1, x.size, look_ahead(y), y, x, float(t))

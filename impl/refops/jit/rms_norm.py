@@ -1,0 +1,294 @@
+"""RMSNorm in its four forms. Each reads a row twice, the second time from the cache."""
+
+from typing import Any
+
+import numpy as np
+
+from refops.dtypes import COMPUTE, FLOATS_AND_FP64, FP32, Array, DType, Matrix, Vector, require
+from refops.jit.cache import inline
+from refops.jit.formats import LANES
+from refops.jit.kernel import THREADED, Kernel, kernel, step
+from refops.jit.simd import (
+    SCRATCH,
+    Lanes,
+    Memory,
+    Operand,
+    element,
+    lane_groups,
+    load,
+    permute,
+    repeat,
+    scratch,
+    sqrt,
+    store,
+    total,
+)
+from refops.jit.sweep import Formula, look_ahead, sweep
+
+_UNKNOWN = -1.0  # no sum of squares is negative
+_NOWHERE = {compute: np.empty(0, compute) for compute in COMPUTE}  # an inv_rms that is not wanted
+_ROWS_AT_ONCE = 8
+
+
+@inline
+def _inverse_rms(squares: Lanes, width: int, eps: float) -> Lanes:
+    return 1 / sqrt(squares / width + eps)
+
+
+@inline
+def _scaled(x: Lanes, r: Lanes, gamma: Lanes) -> Lanes:
+    return x * r * gamma
+
+
+@inline
+def _shifted(x: Lanes, r: Lanes, gamma: Lanes, beta: Lanes) -> Lanes:
+    return x * r * gamma + beta
+
+
+@inline
+def _sum_squares(x: Memory, start: int, stop: int) -> Lanes:
+    even = odd = repeat(x, 0)  # two sums, so that an addition need not wait for the last
+    while start + 2 * LANES <= stop:
+        u, v = load(x, start, LANES), load(x, start + LANES, LANES)
+        even, odd, start = even + u * u, odd + v * v, start + 2 * LANES
+    while start < stop:
+        v = load(x, start, stop - start)
+        even, start = even + v * v, start + LANES
+    return total(even + odd)
+
+
+@inline
+def _part_squares(_: None, start: int, stop: int, step: int, x: Memory, sums: Memory) -> None:
+    store(sums, start // step, 1, _sum_squares(x, start, stop))
+
+
+@inline
+def _rows(
+    formula: Formula,
+    start: int,
+    stop: int,
+    width: int,
+    ahead: int,
+    known: float,
+    eps: float,
+    x: Memory,
+    y: Memory,
+    inv_rms: Memory,
+    keep: int,
+    *vectors: Operand,
+) -> None:
+    """Normalises whole rows, or a piece of one whose sum of squares is `known`."""
+    row, j = divmod(start, width)
+    while start < stop:
+        count = min(stop - start, width)
+        squares = _sum_squares(x, start, start + width) if known == _UNKNOWN else repeat(x, known)
+        r = _inverse_rms(squares, width, eps)
+        if keep:
+            store(inv_rms, row, 1, r)
+        sweep(formula, y, (x,), (r, *vectors), start, j, count, ahead)
+        start, row = start + width, row + 1
+
+
+@inline
+def _slabs(
+    formula: Formula,
+    start: int,
+    stop: int,
+    inner: int,
+    stride: int,
+    eps: float,
+    x: Memory,
+    y: Memory,
+    inv_rms: Memory,
+    keep: int,
+    scale: Memory,
+    bias: Memory,
+) -> None:
+    """For a stride up to LANES, where one vector holds `rows` rows of an inner × stride slab."""
+    rows, size = LANES // stride, inner * stride
+    row_of_lane, column_of_lane = lane_groups(x, stride)
+    for outer in range(start // size, stop // size):
+        first, end = outer * size, (outer + 1) * size
+        sums = squares = repeat(x, 0)
+        for k in range(first, end, rows * stride):
+            v = load(x, k, end - k)
+            sums += v * v
+        for row in range(rows):
+            squares += permute(sums, column_of_lane + row * stride)
+        r = _inverse_rms(squares, inner, eps)
+        if keep:
+            store(inv_rms, outer * stride, stride, r)
+        for i in range(0, inner, rows):
+            k = first + i * stride
+            scales = permute(load(scale, i, inner - i), row_of_lane)
+            biases = permute(load(bias, i, inner - i), row_of_lane)
+            store(y, k, end - k, formula(load(x, k, end - k), r, scales, biases))
+
+
+@inline
+def _columns(
+    formula: Formula,
+    start: int,
+    stop: int,
+    inner: int,
+    stride: int,
+    ahead: int,
+    eps: float,
+    x: Memory,
+    y: Memory,
+    inv_rms: Memory,
+    keep: int,
+    scale: Memory,
+    bias: Memory,
+) -> None:
+    """For a greater stride: takes the outer × stride columns in blocks, one lane to a column."""
+    block = scratch(x)  # the sums of squares, and then r
+    column, last = start // inner, stop // inner
+    while column < last:
+        outer, s = divmod(column, stride)
+        first, count = outer * inner * stride + s, min(last - column, stride - s, SCRATCH)
+        for top in range(0, inner, _ROWS_AT_ONCE):
+            for j in range(0, count, LANES):
+                sums = load(block, j, LANES) if top else repeat(x, 0)
+                for i in range(top, min(top + _ROWS_AT_ONCE, inner)):
+                    v = load(x, first + i * stride + j, count - j)
+                    sums += v * v
+                store(block, j, LANES, sums)
+        for j in range(0, count, LANES):
+            r = _inverse_rms(load(block, j, LANES), inner, eps)
+            store(block, j, LANES, r)
+            if keep:
+                store(inv_rms, column + j, count - j, r)
+        for i in range(inner):
+            vectors = block, element(scale, i), element(bias, i)
+            sweep(formula, y, (x,), vectors, first + i * stride, 0, count, ahead)
+        column += count
+
+
+@inline
+def _gradient(x: Lanes, dy: Lanes, gamma: Lanes, r: Lanes, c: Lanes) -> Lanes:
+    return r * (gamma * dy - x * c)
+
+
+@inline
+def _backward_rows(
+    formula: Formula,
+    start: int,
+    stop: int,
+    width: int,
+    step: int,
+    ahead: int,
+    eps: float,
+    x: Memory,
+    gamma: Memory,
+    dy: Memory,
+    dx: Memory,
+    sums: Memory,
+) -> None:
+    """Writes dx, and the sum of dy·x·r over these rows to this part's row of `sums`."""
+    own = start // step * width
+    for first in range(start, stop, width):
+        squares = p = repeat(x, 0)
+        for j in range(0, width, LANES):
+            v = load(x, first + j, width - j)
+            squares += v * v
+            p += v * load(dy, first + j, width - j) * load(gamma, j, width - j)
+        r = _inverse_rms(total(squares), width, eps)
+        c = r * r * total(p) / width
+        sweep(formula, dx, (x, dy), (gamma, r, c), first, 0, width, ahead)
+        for j in range(0, width, LANES):
+            t = load(dy, first + j, width - j) * load(x, first + j, width - j) * r
+            store(
+                sums,
+                own + j,
+                width - j,
+                t if first == start else load(sums, own + j, width - j) + t,
+            )
+
+
+@inline
+def _add_parts(
+    _: None, start: int, stop: int, width: int, parts: int, sums: Memory, dgamma: Memory
+) -> None:
+    """dgamma += the rows of `sums`, with one rounding."""
+    for j in range(start, stop, LANES):
+        v = load(dgamma, j, stop - j)
+        for part in range(parts):
+            v += load(sums, part * width + j, stop - j)
+        store(dgamma, j, stop - j, v)
+
+
+_squares = kernel(_part_squares, dtypes=FLOATS_AND_FP64)
+_forward = kernel(_rows, _scaled)
+_vector = kernel(_rows, _shifted)
+_strided_rows = kernel(_rows, _shifted, FLOATS_AND_FP64)
+_strided_slabs = kernel(_slabs, _shifted, FLOATS_AND_FP64)
+_strided_columns = kernel(_columns, _shifted, FLOATS_AND_FP64)
+_backward = kernel(_backward_rows, _gradient)
+_dgamma = kernel(_add_parts)
+
+
+def _normalise(
+    rows: Kernel,
+    key: Any,
+    width: int,
+    eps: float,
+    x: Array,
+    y: Array,
+    inv_rms: Array,
+    *vectors: Any,
+) -> None:
+    size, unit, known = x.size, width, _UNKNOWN
+    if size == width >= 2 * THREADED:  # threads can share a lone row only once its sum is known
+        each = step(size, 1)
+        sums = np.empty(-(-size // each), inv_rms.dtype)
+        _squares((x.dtype, sums.dtype), size, 1, each, x, sums)
+        unit, known = 1, sum(sums.tolist())
+    ahead = look_ahead(y)
+    rows(key, size, unit, width, ahead, known, float(eps), x, y, inv_rms, inv_rms.size, *vectors)
+
+
+def rms_norm_forward(x: Matrix, gamma: Vector, eps: float, y: Matrix) -> None:
+    key = x.dtype, gamma.dtype, y.dtype
+    _normalise(_forward, key, gamma.size, eps, x, y, _NOWHERE[FP32], gamma)
+
+
+def rms_norm_backward(
+    x: Matrix, gamma: Vector, dy: Matrix, eps: float, dx: Matrix, dgamma: Vector
+) -> None:
+    size, width = x.size, gamma.size
+    each = step(size, width) if size else 1
+    parts = -(-size // each)
+    sums = np.empty(parts * width, FP32)
+    key = x.dtype, gamma.dtype, dy.dtype, dx.dtype
+    _backward(key, size, width, width, each, look_ahead(dx), float(eps), x, gamma, dy, dx, sums)
+    _dgamma(dgamma.dtype, min(size, width), 1, width, parts, sums, dgamma)
+
+
+def rms_norm_vector(x: Vector, gamma: float, beta: float, eps: float, y: Vector) -> None:
+    key = x.dtype, y.dtype
+    _normalise(_vector, key, x.size, eps, x, y, _NOWHERE[FP32], float(gamma), float(beta))
+
+
+def rms_norm_strided(
+    x: Array,
+    scale: Vector,
+    bias: Vector | None,
+    eps: float,
+    y: Array,
+    inv_rms: Matrix | None,
+    compute: DType,
+) -> None:
+    require(COMPUTE, compute)
+    _, inner, stride = x.shape
+    bias = np.zeros(inner, scale.dtype) if bias is None else bias
+    inv_rms = _NOWHERE[compute] if inv_rms is None else inv_rms
+    key = x.dtype, scale.dtype, bias.dtype, y.dtype, inv_rms.dtype
+    if stride == 1:
+        _normalise(_strided_rows, key, inner, eps, x, y, inv_rms, scale, bias)
+        return
+    args = float(eps), x, y, inv_rms, inv_rms.size, scale, bias
+    if stride <= LANES:
+        _strided_slabs(key, x.size, inner * stride, inner, stride, *args)
+    else:
+        _strided_columns(key, x.size, inner * min(stride, 128), inner, stride, look_ahead(y), *args)

@@ -1,0 +1,327 @@
+"""Explicit vectors for Numba: `Lanes`, the `Memory` they are loaded from, and their operations.
+
+Numba's auto-vectoriser gives up when y is x, has no streaming stores, and promotes to FP64 at
+any literal. Here a number that meets `Lanes` takes their type, and nothing is reassociated.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from refops.dtypes import DType
+from refops.jit.formats import F32, FORMATS, I32, LANES, Builder, Value
+
+# For annotations of compiled code, whose types are Numba's business.
+Lanes: TypeAlias = Any
+Memory: TypeAlias = Any
+Operand: TypeAlias = Any  # `Memory`, or a number or `Lanes` that is the same at every index
+Definition: TypeAlias = tuple[Any, Callable[..., Value]]
+
+SCRATCH = 1024
+LINE = 64  # bytes in a cache line
+_INT, _LONG = ir.IntType(32), ir.IntType(64)
+
+
+class LanesType(types.Type):
+    """LANES numbers of a compute dtype."""
+
+    def __init__(self, compute: DType) -> None:
+        self.compute = compute
+        super().__init__(f"Lanes({compute})")
+
+
+class MemoryType(types.Type):
+    """The address of elements of `dtype`, which load as `compute`."""
+
+    def __init__(self, dtype: DType, compute: DType) -> None:
+        self.storage, self.compute = dtype, compute
+        super().__init__(f"Memory({dtype}, {compute})")
+
+
+@register_model(LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: LanesType) -> None:
+        super().__init__(manager, lanes, FORMATS[lanes.compute].exact)
+
+
+register_model(MemoryType)(models.OpaqueModel)
+
+
+def call_external(b: Builder, name: str, result: ir.Type, *args: Value) -> Value:
+    """Calls a C function or an LLVM intrinsic."""
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return b.call(cgutils.get_or_insert_function(b.module, signature, name), args)
+
+
+def _suffix(vector: ir.VectorType) -> str:
+    return f"v{LANES}{vector.element.intrinsic_name}"
+
+
+def _convert(b: Builder, v: Value, to: ir.VectorType) -> Value:
+    """Between FP32 and FP64. The builder skips a conversion to the same type."""
+    return b.fptrunc(v, to) if to == F32 else b.fpext(v, to)
+
+
+def _repeat(b: Builder, value: Value) -> Value:
+    vector = ir.VectorType(value.type, LANES)(ir.Undefined)
+    return b.shuffle_vector(b.insert_element(vector, value, _INT(0)), vector, I32(0))
+
+
+def _as_lanes(context: Any, b: Builder, value: Value, kind: Any, lanes: LanesType) -> Value:
+    if kind == lanes:
+        return value
+    return _repeat(b, context.cast(b, value, kind, getattr(types, lanes.compute.name)))
+
+
+def _lanes_among(*kinds: Any) -> Any:
+    return max(kinds, key=lambda kind: isinstance(kind, LanesType))
+
+
+def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+    @type_callable(function)
+    def result_type(context: Any) -> Callable[..., Any]:
+        def typer(left: Any, right: Any) -> LanesType | None:
+            lanes = _lanes_among(left, right)
+            return lanes if isinstance(lanes, LanesType) else None
+
+        return typer
+
+    @lower_builtin(function, LanesType, LanesType)
+    @lower_builtin(function, LanesType, types.Number)
+    @lower_builtin(function, types.Number, LanesType)
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        pairs = zip(args, signature.args, strict=True)
+        operands = [_as_lanes(context, b, *pair, signature.return_type) for pair in pairs]
+        return getattr(b, instruction)(*operands)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.iadd, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+
+@intrinsic
+def if_greater(typing: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Definition:
+    """In each lane `then` if left > right, else `otherwise`, as with a NaN on either side."""
+    lanes = _lanes_among(left, right)
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        pairs = zip(args, signature.args, strict=True)
+        x, y, *results = (_as_lanes(context, b, *pair, lanes) for pair in pairs)
+        return b.select(b.fcmp_ordered(">", x, y), *results)
+
+    return lanes(left, right, then, otherwise), emit
+
+
+@intrinsic
+def repeat(typing: Any, memory: Any, value: Any) -> Definition:
+    """A number in every lane, of the type that `memory` loads as."""
+    lanes = LanesType(memory.compute)
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        return _as_lanes(context, b, args[1], value, lanes)
+
+    return lanes(memory, value), emit
+
+
+@intrinsic
+def sqrt(typing: Any, lanes: Any) -> Definition:
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        return call_external(b, f"llvm.sqrt.{_suffix(args[0].type)}", args[0].type, *args)
+
+    return lanes(lanes), emit
+
+
+@intrinsic
+def total(typing: Any, lanes: Any) -> Definition:
+    """The sum of the lanes, in every lane."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        v = args[0]
+        for bit in reversed(range(LANES.bit_length() - 1)):
+            v = b.fadd(v, b.shuffle_vector(v, v, I32([k ^ 1 << bit for k in range(LANES)])))
+        return v
+
+    return lanes(lanes), emit
+
+
+@intrinsic
+def lane_groups(typing: Any, memory: Any, size: Any) -> Definition:
+    """k // size and k % size in each lane k, of the type that `memory` loads as."""
+    lanes = LanesType(memory.compute)
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        k, divisor = I32(list(range(LANES))), _repeat(b, b.trunc(args[1], _INT))
+        exact = FORMATS[memory.compute].exact
+        both = [b.sitofp(v, exact) for v in (b.udiv(k, divisor), b.urem(k, divisor))]
+        return context.make_tuple(b, signature.return_type, both)
+
+    return types.UniTuple(lanes, 2)(memory, types.int64), emit
+
+
+@intrinsic
+def permute(typing: Any, lanes: Any, sources: Any) -> Definition:
+    """In each lane k, the lane whose number is sources[k]."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        result, numbers = args[0], b.fptosi(args[1], I32)
+        for k in map(_INT, range(LANES)):
+            value = b.extract_element(args[0], b.extract_element(numbers, k))
+            result = b.insert_element(result, value, k)
+        return result
+
+    return lanes(lanes, sources), emit
+
+
+@intrinsic
+def scratch(typing: Any, memory: Any) -> Definition:
+    """SCRATCH elements on the stack, of the dtype that `memory` loads as."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        vectors = ir.ArrayType(FORMATS[memory.compute].exact, SCRATCH // LANES)
+        with b.goto_entry_block():
+            slot = b.alloca(vectors)
+        return b.bitcast(slot, cgutils.voidptr_t)
+
+    return MemoryType(memory.compute, memory.compute)(memory), emit
+
+
+def _address(b: Builder, memory: MemoryType, base: Value, index: Value) -> Value:
+    byte = b.gep(base, [b.mul(index, _LONG(memory.storage.itemsize))])
+    return b.bitcast(byte, FORMATS[memory.storage].stored.as_pointer())
+
+
+def _first(b: Builder, count: Value) -> Value:
+    return b.icmp_signed("<", I32(list(range(LANES))), _repeat(b, b.trunc(count, _INT)))
+
+
+def _load(b: Builder, memory: MemoryType, base: Value, index: Value, count: Value) -> Value:
+    form, size = FORMATS[memory.storage], memory.storage.itemsize
+    address = _address(b, memory, base, index)
+    slot = cgutils.alloca_once(b, form.stored)
+    with b.if_else(b.icmp_signed(">=", count, _LONG(LANES)), likely=True) as (whole, part):
+        with whole:
+            b.store(b.load(address, align=size), slot)
+        with part:
+            name = f"llvm.masked.load.{_suffix(form.stored)}.p0"
+            zero = form.stored(None)
+            b.store(
+                call_external(b, name, form.stored, address, _INT(size), _first(b, count), zero),
+                slot,
+            )
+    return _convert(b, form.widen(b, b.load(slot)), FORMATS[memory.compute].exact)
+
+
+def _narrow(b: Builder, memory: MemoryType, v: Value) -> Value:
+    form = FORMATS[memory.storage]
+    return form.narrow(b, _convert(b, v, form.exact))
+
+
+@intrinsic
+def load(typing: Any, memory: Any, index: Any, count: Any) -> Definition:
+    """The elements from `index` on. Lanes from `count` on are 0, and their memory is not read."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        return _load(b, memory, *args)
+
+    return LanesType(memory.compute)(memory, types.int64, types.int64), emit
+
+
+@intrinsic
+def load_each(typing: Any, operands: Any, index: Any, count: Any) -> Definition:
+    """A tuple with `load` in place of each `Memory` in it."""
+    loaded = types.Tuple(
+        [LanesType(kind.compute) if isinstance(kind, MemoryType) else kind for kind in operands]
+    )
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        values = [
+            _load(b, kind, value, *args[1:]) if isinstance(kind, MemoryType) else value
+            for kind, value in zip(operands, cgutils.unpack_tuple(b, args[0]), strict=True)
+        ]
+        return context.make_tuple(b, loaded, values)
+
+    return loaded(operands, types.int64, types.int64), emit
+
+
+@intrinsic
+def element(typing: Any, memory: Any, index: Any) -> Definition:
+    """One element, in every lane."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        form = FORMATS[memory.storage]
+        address = b.bitcast(_address(b, memory, *args), form.stored.element.as_pointer())
+        wide = form.widen(b, _repeat(b, b.load(address)))
+        return _convert(b, wide, FORMATS[memory.compute].exact)
+
+    return LanesType(memory.compute)(memory, types.int64), emit
+
+
+@intrinsic
+def store(typing: Any, memory: Any, index: Any, count: Any, lanes: Any) -> Definition:
+    """Rounds the lanes and writes them from `index` on, but no more than `count` of them."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> None:
+        address, v = _address(b, memory, *args[:2]), _narrow(b, memory, args[3])
+        size = memory.storage.itemsize
+        with b.if_else(b.icmp_signed(">=", args[2], _LONG(LANES)), likely=True) as (whole, part):
+            with whole:
+                b.store(v, address, align=size)
+            with part:
+                name = f"llvm.masked.store.{_suffix(v.type)}.p0"
+                call_external(b, name, ir.VoidType(), v, address, _INT(size), _first(b, args[2]))
+
+    return types.void(memory, types.int64, types.int64, lanes), emit
+
+
+@intrinsic
+def stream(typing: Any, memory: Any, index: Any, lanes: Any) -> Definition:
+    """Stores all lanes past the cache, at an index that `lanes_to_boundary` gives 0 for."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> None:
+        address, v = _address(b, memory, *args[:2]), _narrow(b, memory, args[2])
+        instruction = b.store(v, address, align=min(LINE, LANES * memory.storage.itemsize))
+        instruction.set_metadata("nontemporal", b.module.add_metadata([_INT(1)]))
+
+    return types.void(memory, types.int64, lanes), emit
+
+
+@intrinsic
+def prefetch(typing: Any, memories: Any, index: Any) -> Definition:
+    """Asks for the element at `index` of each memory. Past an array's end this does nothing."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> None:
+        for memory, base in zip(memories, cgutils.unpack_tuple(b, args[0]), strict=True):
+            address = b.bitcast(_address(b, memory, base, args[1]), cgutils.voidptr_t)
+            call_external(b, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+
+    return types.void(memories, types.int64), emit
+
+
+@intrinsic
+def lanes_to_boundary(typing: Any, memory: Any, index: Any) -> Definition:
+    """How many elements lie from `index` to the next address that is aligned to a whole vector."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        address = b.ptrtoint(_address(b, memory, *args), _LONG)
+        return b.and_(b.neg(b.udiv(address, _LONG(memory.storage.itemsize))), _LONG(LANES - 1))
+
+    return types.int64(memory, types.int64), emit
+
+
+@intrinsic
+def copy(typing: Any, target: Any, source: Any, index: Any, count: Any) -> Definition:
+    """Copies the bytes of `count` elements from `index` on."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> None:
+        to, origin = (_address(b, source, base, args[2]) for base in args[:2])
+        cgutils.raw_memmove(b, to, origin, args[3], source.storage.itemsize)
+
+    return types.void(target, source, types.int64, types.int64), emit
