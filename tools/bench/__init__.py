@@ -1,0 +1,41 @@
+"""Times refops against its peers: `PYTHONPATH=tools python -m bench`. Needs Linux.
+
+**Cells.** A cell is an op, a dtype and a shape. `cast` goes FP32 → BF16, BF16 → FP16 and
+FP16 → FP32. `rms_norm_vector` takes the shape's elements as one vector. `rms_norm_strided` has a
+bias, writes inv_rms, computes in FP32, and has further shapes with a stride above 1.
+
+**Contenders.** refops is called through its public functions, checks included. The peers are NumPy,
+PyTorch eager, `torch.compile` (compiled for the cell's very shape), ONNX Runtime and JAX. Each gets
+preallocated outputs, by `out=`, I/O binding or donation, and need not round as the contract does.
+Where a peer has several ways to write an op, each is tried and the fastest is timed. All get the
+same cores, though NumPy uses one outside BLAS; `taskset` chooses them. All run with a malloc that
+keeps freed memory and asks for huge pages, so a peer's temporaries cost it no page faults.
+The peers' OpenMP threads are pinned.
+
+**Check.** Before a way is timed, its outputs on poisoned buffers are compared with the NumPy
+example port's, at both ends and at 32,768 random places. Each must lie within
+max(4·ε, 2⁻⁹)·(|expected| + the output's RMS), with ε that of the least precise dtype in the cell.
+That admits a peer's own rounding and not a wrong formula. A peer with no way that runs and passes
+is recorded with the reason. If refops fails, the run stops.
+
+**Timing.** Each contender has its own process, which is stopped while another is timed, so it may
+spin while it runs and takes no CPU while it waits. The contenders take turns over 5 rounds. A turn
+times batches of calls for 10 ms, and a time is the best batch's mean. A peer that takes over 20 ms
+and four times as long as the best peer sits out the later rounds. JAX is waited for after each
+call. In-place ops are timed on operands that keep their values finite and normal however often they
+repeat. On a GPU, batches are timed with CUDA events.
+
+**Ceiling.** The faster of a threaded `memcpy` and a threaded copy loop, or a device-to-device copy,
+that reads plus writes as many bytes as the op must, each array counted once for each direction.
+An op that works in place or mostly reads can beat it. `rms_norm_vector` must read x twice, so it
+cannot reach it once x outgrows the cache.
+
+**Probes**, of refops alone, each in a new process with the default malloc:
+
+- *front*: the public function's time minus that of its `refops.jit` kernel, at 1 × 16;
+- *first call*: importing refops and calling the op at 128 × 4096, with Numba's cache warm;
+- *extra memory*: the rise in peak resident memory over a call at 8192 × 4096, after a call on half
+  as many rows. "A few rows" is taken as 8 FP32 rows per thread;
+- *growth*: the time at 40,960 × 4096 over that at 4096 × 4096, where 10 is linear;
+- on a GPU, only *host synchronisation*: whether the op waits for work queued before it.
+"""

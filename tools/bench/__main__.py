@@ -1,0 +1,121 @@
+"""The command line."""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import provenance
+from bench import text
+from bench.cells import DTYPES, OPS, SHAPES, Cell
+from bench.contenders import CEILING, OURS, PEERS
+from bench.probes import probe
+from bench.race import ROUNDS, race, start
+from bench.summary import summarise
+from bench.worker import Failed, Worker
+
+FORMAT = 1
+PACKAGES = ["torch", "triton", "onnxruntime", "jax", "cupy-cuda13x"]
+KERNELS = {"cpu": "jit", "cuda": "cuda"}
+
+
+def parse_shape(word: str) -> tuple[int, ...]:
+    if re.fullmatch(r"[1-9]\d*(x[1-9]\d*){1,2}", word.lower()):
+        return tuple(map(int, word.lower().split("x")))
+    if word not in SHAPES:
+        raise argparse.ArgumentTypeError(f"{word!r} is not ROWSxD, OUTERxINNERxSTRIDE or a name")
+    return SHAPES[word]
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("bench", description="Time refops against its peers.")
+    add = parser.add_argument
+    add("--op", action="extend", nargs="+", choices=OPS, metavar="OP", help="default: all")
+    add("--dtype", action="extend", nargs="+", choices=DTYPES, help="default: all")
+    shapes = f"ROWSxD, OUTERxINNERxSTRIDE for the strided op, or one of {', '.join(SHAPES)}"
+    add("--shape", action="extend", nargs="+", type=parse_shape, help=shapes)
+    add("--peer", action="extend", nargs="*", choices=PEERS["cpu"], help="default: all; bare: none")
+    add("--device", choices=PEERS, default="cpu")
+    add("--no-probes", action="store_true", help="skip front, memory, growth and first call")
+    add("--prepare", action="store_true", help="compile and check every cell, and report no time")
+    add("--output", type=Path, help="default: reports/bench.json, or reports/bench-cuda.json")
+    return parser
+
+
+def gpu_name() -> str:
+    import cupy
+
+    return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
+
+
+def sources(device: str) -> list[str]:
+    """The benchmark, and the parts of refops that it times."""
+    shared = (provenance.ROOT / "impl/refops").glob("*.py")
+    names = [*(file.name for file in shared), KERNELS[device]]
+    return ["tools/bench", *(f"impl/refops/{name}" for name in names)]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(argv)
+    device = options.device
+    ops, dtypes = options.op or list(OPS), options.dtype or list(DTYPES)
+    peers = PEERS[device] if options.peer is None else options.peer
+    cells = [
+        Cell(op, dtype, shape, device)
+        for op in dict.fromkeys(ops)
+        for shape in dict.fromkeys(options.shape or SHAPES.values())
+        for dtype in dict.fromkeys(dtypes)
+        if len(shape) == 2 or op == "rms_norm_strided"
+    ]
+    if not cells:
+        parser().error("a shape with a stride is for rms_norm_strided only")
+    if not set(peers) <= set(PEERS[device]):
+        parser().error(f"the peers on {device} are {', '.join(PEERS[device])}")
+
+    stamp = provenance.stamp(sources(device), PACKAGES)
+    if device == "cuda":
+        try:
+            with Worker() as worker:
+                stamp["hardware"]["gpu"] = worker.call(gpu_name)
+        except Failed as error:
+            print(f"GPU benchmark not run: {error}", file=sys.stderr)
+            return 2
+
+    entries = []
+    with ExitStack() as stack:
+        names = dict.fromkeys([OURS, *peers, CEILING])
+        workers = {name: stack.enter_context(start(name)) for name in names}
+        print(text.heading(workers))
+        for cell in cells:
+            entries.append(race(cell, workers, 0 if options.prepare else ROUNDS))
+            print(text.row(entries[-1]), flush=True)
+    print(*text.gaps(entries), sep="\n")
+    if options.prepare:
+        return 0
+
+    probes = {} if options.no_probes else {op: probe(op, dtypes, device) for op in ops}
+    selected = options.op or options.dtype or options.shape or options.peer is not None
+    report = {
+        "format": FORMAT,
+        **stamp,
+        "device": device,
+        "threads": provenance.cores(),
+        "complete": not (selected or options.no_probes),
+        "peers": list(peers),
+        "cells": entries,
+        "probes": probes,
+        "summary": summarise(entries, probes, device, provenance.cores()),
+    }
+    print(*text.closing(report), sep="\n")
+    default = "bench.json" if device == "cpu" else "bench-cuda.json"
+    output = options.output or provenance.ROOT / "reports" / default
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,147 @@
+"""PyTorch's eager operators. A function that cannot use `out=` returns its outputs by name."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.linalg import vector_norm
+from torch.nn.functional import rms_norm
+
+from bench.cells import DTYPES, Arguments, Array, Cell
+from bench.contenders import Bound, Ways, spellings
+
+Outputs = dict[str, Tensor]
+
+
+def ways(cell: Cell) -> Ways:
+    found: Ways = {how: partial(bind, cell, f) for how, f in spellings(globals(), cell.op).items()}
+    if cell.op == "rms_norm_backward":
+        found["autograd"] = partial(bind_autograd, cell)
+    return found
+
+
+def to_torch(cell: Cell, arguments: Arguments) -> Arguments:
+    def convert(a: Array) -> Tensor:
+        bits = torch.from_numpy(a.view(f"i{a.itemsize}"))  # from_numpy does not take BF16.
+        return bits.view(getattr(torch, a.dtype.name)).to(cell.device)
+
+    return arguments | {name: convert(arguments[name]) for name in cell.arrays}
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(to_numpy(tensor.view(torch.int16)).view(DTYPES["bf16"]))
+    return np.asarray(tensor.detach().cpu())
+
+
+def bind(cell: Cell, function: Any, arguments: Arguments) -> Bound:
+    tensors = to_torch(cell, arguments)
+    run = partial(function, *tensors.values())
+    if function.__annotations__.get("return") is None:
+        return Bound(run, lambda name: to_numpy(tensors[name]))
+    return Bound(run, lambda name: to_numpy(run()[name]))
+
+
+def bind_autograd(cell: Cell, arguments: Arguments) -> Bound:
+    """Only the backward pass is timed, so PyTorch gets for free what its forward pass saved."""
+    x, gamma, dy, eps, _, dgamma = to_torch(cell, arguments).values()
+    y = rms_norm(x.requires_grad_(), gamma.shape, gamma.requires_grad_(), eps)
+    outputs = {"dgamma": dgamma}
+
+    def run() -> None:
+        outputs["dx"], step = torch.autograd.grad(y, (x, gamma), dy, retain_graph=True)
+        dgamma.add_(step)
+
+    return Bound(run, lambda name: to_numpy(outputs[name]))
+
+
+def inverse_rms(x: Tensor, eps: float, axis: int) -> Tensor:
+    norm: Tensor = vector_norm(x, dim=axis, keepdim=True).float()
+    return norm.square_().div_(x.shape[axis]).add_(eps).rsqrt_()
+
+
+def clamp(y: Tensor, lo: float, hi: float) -> None:
+    y.clamp_(lo, hi)
+
+
+def mul_inplace(y: Tensor, x: Tensor) -> None:
+    y.mul_(x)
+
+
+def div_inplace(y: Tensor, x: Tensor) -> None:
+    y.div_(x)
+
+
+def axpby_inplace(y: Tensor, x: Tensor, a: float, b: float) -> None:
+    y.mul_(a).add_(x, alpha=b)
+
+
+def threshold_u8__to_bool(x: Tensor, t: float, y: Tensor) -> None:
+    torch.gt(x, t, out=y.view(torch.bool))
+
+
+def threshold_u8__to_int8(x: Tensor, t: float, y: Tensor) -> None:
+    torch.gt(x, t, out=y)
+
+
+def cast(x: Tensor, y: Tensor) -> None:
+    y.copy_(x)
+
+
+def add_row_bias_inplace(y: Tensor, bias: Tensor) -> None:
+    y.add_(bias)
+
+
+def modulate(x: Tensor, scale: Tensor, shift: Tensor, y: Tensor) -> None:
+    torch.addcmul(shift, x, scale + 1, out=y)
+
+
+def broadcast_mul(x: Tensor, v: Tensor, y: Tensor) -> None:
+    torch.mul(x, v, out=y)
+
+
+def rms_norm_forward__rms_norm(x: Tensor, gamma: Tensor, eps: float, y: Tensor) -> Outputs:
+    return {"y": rms_norm(x, gamma.shape, gamma, eps)}
+
+
+def rms_norm_forward__formula(x: Tensor, gamma: Tensor, eps: float, y: Tensor) -> None:
+    torch.mul(x, inverse_rms(x, eps, 1).to(x.dtype), out=y).mul_(gamma)
+
+
+def rms_norm_backward__formula(
+    x: Tensor, gamma: Tensor, dy: Tensor, eps: float, dx: Tensor, dgamma: Tensor
+) -> None:
+    r = inverse_rms(x, eps, 1).to(x.dtype)
+    terms = torch.mul(dy, r, out=dx) * x
+    dgamma.add_(terms.sum(0))
+    mean = terms.mul_(gamma).mean(1, keepdim=True)
+    dx.mul_(gamma).addcmul_(x, mean.mul_(r).mul_(r), value=-1)
+
+
+def rms_norm_vector__rms_norm(x: Tensor, gain: float, beta: float, eps: float, y: Tensor) -> None:
+    torch.add(beta, rms_norm(x, x.shape, None, eps), alpha=gain, out=y)
+
+
+def rms_norm_vector__formula(x: Tensor, gain: float, beta: float, eps: float, y: Tensor) -> None:
+    r = (float(vector_norm(x)) ** 2 / len(x) + eps) ** -0.5
+    torch.add(beta, x, alpha=gain * r, out=y)
+
+
+def rms_norm_strided__norm(
+    x: Tensor, scale: Tensor, bias: Tensor, eps: float, y: Tensor, inv_rms: Tensor
+) -> Outputs:
+    return scale_strided(x, inverse_rms(x, eps, 1), scale, bias, y)
+
+
+def rms_norm_strided__mean(
+    x: Tensor, scale: Tensor, bias: Tensor, eps: float, y: Tensor, inv_rms: Tensor
+) -> Outputs:
+    r = torch.mul(x, x, out=y).mean(1, keepdim=True).float().add_(eps).rsqrt_()
+    return scale_strided(x, r, scale, bias, y)
+
+
+def scale_strided(x: Tensor, r: Tensor, scale: Tensor, bias: Tensor, y: Tensor) -> Outputs:
+    torch.addcmul(bias[:, None], torch.mul(x, r.to(x.dtype), out=y), scale[:, None], out=y)
+    return {"y": y, "inv_rms": r[:, 0]}

@@ -1,0 +1,99 @@
+"""Measurements of refops alone. Each function here runs in a worker of its own."""
+
+import ctypes
+import importlib
+import re
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bench import timing
+from bench.cells import SHAPES, Cell
+from bench.worker import Worker
+
+ROWS, WIDTH = SHAPES["large"]
+
+
+def public(cell: Cell) -> timing.Run:
+    from bench.contenders.ours import bind
+
+    return bind(cell, cell.arguments(steady=True)).run
+
+
+def front_seconds(op: str, dtype: str) -> float:
+    cell = Cell(op, dtype, (1, 16))
+    kernel = getattr(importlib.import_module("refops.jit"), op)
+    runs = public(cell), partial(kernel, *cell.port_arguments(cell.arguments(steady=True)))
+    whole, bare = zip(*([timing.turn(run) for run in runs] for _ in range(6)), strict=True)
+    return float(min(whole) - min(bare))
+
+
+def first_call_seconds(op: str, dtype: str) -> float:
+    cell = Cell(op, dtype, SHAPES["cache"])
+    arguments = cell.arguments()
+    start = time.perf_counter()
+    from bench.contenders.ours import bind
+
+    bind(cell, arguments).run()
+    return time.perf_counter() - start
+
+
+def peak_rise(run: timing.Run) -> int:
+    """How far a call raises resident memory, whichever allocator it uses."""
+
+    def peak() -> int:
+        status = Path("/proc/self/status").read_text()
+        return 1024 * int(re.findall(r"VmHWM:\s+(\d+) kB", status)[0])
+
+    ctypes.CDLL(None).malloc_trim(0)  # Or the call could reuse freed pages unseen.
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak: see proc_pid_clear_refs(5).
+    before = peak()
+    run()
+    return max(0, peak() - before)
+
+
+def extra_bytes(op: str, dtype: str) -> int:
+    # Warm on fewer rows, so that scratch which is kept between calls has to grow.
+    public(Cell(op, dtype, (ROWS // 2, WIDTH)))()
+    return peak_rise(public(Cell(op, dtype, (ROWS, WIDTH))))
+
+
+def growth(op: str, dtype: str) -> float:
+    def seconds(rows: int) -> float:
+        run = public(Cell(op, dtype, (rows, WIDTH)))
+        return min(timing.turn(run) for _ in range(4))
+
+    return seconds(5 * ROWS) / seconds(ROWS // 2)
+
+
+def synchronises(op: str, dtype: str) -> bool:
+    import cupy
+
+    run = public(Cell(op, dtype, SHAPES["cache"], "cuda"))
+    run()
+    ballast, queued = cupy.zeros(2**28, "int8"), cupy.cuda.Event()
+    for _ in range(200):  # 100 GB of traffic: tens of milliseconds on the fastest GPU.
+        ballast += 1
+    queued.record()
+    run()
+    return bool(queued.done)
+
+
+def probe(op: str, dtypes: Sequence[str], device: str) -> dict[str, Any]:
+    """An op's entry in the report: its worst dtype, or the last where a probe is slow."""
+
+    def worst(function: Callable[[str, str], Any], among: Sequence[str]) -> Any:
+        with Worker() as worker:
+            return max(worker.call(function, op, dtype) for dtype in among)
+
+    if device == "cuda":
+        return {"synchronises": worst(synchronises, dtypes)}
+    return {
+        "front_seconds": worst(front_seconds, dtypes),
+        "extra_bytes": worst(extra_bytes, dtypes[-1:]),
+        "growth": worst(growth, dtypes[-1:]),
+        # The first of the two warms Numba's cache, if nothing else has.
+        "first_call_seconds": min(worst(first_call_seconds, dtypes[-1:]) for _ in range(2)),
+    }

@@ -1,0 +1,139 @@
+import json
+import os
+from functools import partial
+from pathlib import Path
+
+import ml_dtypes
+import numba
+import numpy as np
+import pytest
+
+from bench import __main__ as cli
+from bench import check, probes, race, summary
+from bench.cells import DTYPES, OPS, Cell
+from bench.contenders import PEERS, numpy_out
+from bench.worker import Failed, Worker
+
+
+def computed(cell, function):
+    arguments = cell.arguments()
+    function(*arguments.values())
+    return arguments
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_check_admits_a_peer_and_refuses_a_call_that_did_nothing(op, dtype):
+    cell = Cell(op, dtype, (5, 37))
+    wanted = check.expected(cell)
+    check.verify(cell, computed(cell, getattr(numpy_out, op)).get, wanted)
+    with pytest.raises(check.WrongResult):
+        check.verify(cell, cell.arguments().get, wanted)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_check_refuses_a_wrong_formula(dtype):
+    cell = Cell("div_inplace", dtype, (5, 37))
+    with pytest.raises(check.WrongResult, match="y holds"):
+        check.verify(cell, computed(cell, numpy_out.mul_inplace).get, check.expected(cell))
+
+
+def test_check_sees_the_last_element_and_the_dtype():
+    cell = Cell("cast", "fp16", (1024, 1024))
+    y, wanted = computed(cell, numpy_out.cast)["y"], check.expected(cell)
+    with pytest.raises(check.WrongResult, match="float64"):
+        check.verify(cell, lambda _: y.astype(np.float64), wanted)
+    y[-1, -1] = 0
+    with pytest.raises(check.WrongResult, match="holds 0"):
+        check.verify(cell, lambda _: y, wanted)
+
+
+@pytest.mark.parametrize("op", [name for name, op in OPS.items() if op.updated])
+@pytest.mark.parametrize("rows", [1, 1001])
+def test_repeats_stay_finite_and_normal(op, rows):
+    cell = Cell(op, "fp16", (rows, 8))
+    arguments = cell.arguments(steady=cell.drifts)
+    for _ in range(5000 if rows == 1 else 1000):
+        getattr(numpy_out, op)(*arguments.values())
+    values = np.abs(arguments[OPS[op].updated])
+    assert np.isfinite(values).all()
+    assert (values[values != 0] >= ml_dtypes.finfo(values.dtype).tiny).all()
+
+
+def test_traffic_counts_each_direction_once():
+    assert Cell("mul_inplace", "fp16", (10, 8)).traffic == 3 * 160
+    assert Cell("threshold_u8", "fp32", (10, 8)).traffic == 320 + 80
+    assert Cell("rms_norm_backward", "fp32", (10, 8)).traffic == 3 * 320 + 3 * 32
+
+
+def test_a_worker_is_stopped_between_calls_and_survives_a_crash():
+    with Worker() as worker:
+        pid = worker.call(os.getpid)
+        assert os.WIFSTOPPED(os.waitpid(pid, os.WUNTRACED)[1])
+        with pytest.raises(Failed, match="ValueError"):
+            worker.call(int, "text")
+        with pytest.raises(Failed, match="code 3"):
+            worker.call(os._exit, 3)
+        pid = worker.call(os.getpid)
+    assert not Path(f"/proc/{pid}").exists()
+
+
+def test_peak_rise_sees_a_temporary_inside_numba():
+    total = numba.njit(lambda size: np.ones(size).sum())
+    total(1)
+    assert probes.peak_rise(partial(total, 2**23)) >= 0.9 * 2**26
+    assert probes.peak_rise(partial(total, 1)) < 2**22
+
+
+def timed(op, shape, ours, copy, **peers):
+    times = {"refops": ours, "copy": copy, **peers}
+    times = {name: {"seconds": t} if t else {"reason": "no kernel"} for name, t in times.items()}
+    return race.entry(Cell(op, "fp32", shape), times)
+
+
+def test_summary_takes_the_best_peer_and_reports_misses():
+    cells = [
+        timed("clamp", (8192, 4096), 2, 1, numpy=9, torch=1, jax=None),
+        timed("rms_norm_forward", (1, 4096), 1, 0.1, numpy=32),
+        timed("cast", (1, 4096), 1, 0.1, jax=None),
+    ]
+    targets = summary.summarise(cells, {}, "cpu", 2)
+    found = {target["name"]: (target["value"], target["met"]) for target in targets}
+    assert found["All cells, geometric mean"] == (pytest.approx(4), True)
+    assert found["RMSNorm ops, geometric mean"] == (pytest.approx(32), True)
+    assert found["Worst cell"] == found["Worst large cell"] == (0.5, False)
+    assert found["Extra memory"] == (None, None)
+    assert targets[2]["where"] == "clamp fp32 large"
+
+
+@pytest.mark.parametrize("peer", sorted(set(PEERS["cpu"]) - {"numpy", "torch.compile"}))
+def test_a_peer_computes_every_op(peer):
+    pytest.importorskip(peer)
+    with race.start(peer) as worker:
+        for op in OPS:
+            cell = Cell(op, "bf16", (3, 10, 2) if op == "rms_norm_strided" else (3, 10))
+            assert worker.call(race.prepare, peer, cell, check.expected(cell))
+
+
+def test_a_run_writes_its_report(tmp_path, capsys):
+    output = tmp_path / "bench.json"
+    selection = ["--op", "clamp", "--dtype", "fp32", "--shape", "3x50", "--peer", "numpy"]
+    assert cli.main([*selection, "--no-probes", "--output", str(output)]) == 0
+    report = json.loads(output.read_text())
+    (cell,) = report["cells"]
+    assert cell["speedup"] == cell["times"]["numpy"]["seconds"] / cell["times"]["refops"]["seconds"]
+    assert (report["format"], report["complete"]) == (1, False)
+    assert "clamp fp32 3x50" in capsys.readouterr().out
+
+
+def test_no_gpu_means_no_figure(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert cli.main(["--device", "cuda", "--output", str(tmp_path / "bench.json")]) == 2
+    assert "not run: " in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("shape", ["0x4", "4", "huge", "2x3x4"])
+def test_a_bad_shape_is_refused(shape):
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(["--op", "clamp", "--shape", shape])
