@@ -11,12 +11,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
-from numpy.typing import DTypeLike, NDArray
+from jax.typing import ArrayLike, DTypeLike
+from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-jax.config.update("jax_enable_x64", True)  # Otherwise FP64 arrays silently become FP32.
+# Otherwise FP64 arrays silently become FP32.
+jax.config.update("jax_enable_x64", True)  # type: ignore[no-untyped-call]
 
 
 @partial(jax.jit, static_argnames=("dtype", "compute"))

@@ -5,6 +5,8 @@ results are labelled emulated. These kernels pass there and compile for sm_80. T
 a GPU.
 """
 
+# mypy: allow-untyped-decorators
+
 import triton
 import triton.language as tl
 from torch import Tensor
