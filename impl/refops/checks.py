@@ -1,8 +1,8 @@
 """The checks of a call's arguments. None of them changes anything.
 
-Each takes the op's name and the argument's name, which its error states. `lead` is the op's first
-tensor, which the others must agree with. They run on every call, so each is one flat test, and
-the work of saying what is wrong is left until something is.
+Each takes the op's name and the argument's, which its error states, and `lead`, the tensor that
+the argument must agree with. They run on every call, so they do not nest: a writable NumPy array
+in C order passes on one flag, and only other arrays go through `_require_layout`.
 """
 
 from collections.abc import Collection
@@ -12,111 +12,105 @@ from typing import Any
 
 import numpy as np
 
-from refops.dtypes import BF16, FLOATS, Array, DType
-from refops.tensor import Error, Tensor
+from refops.dtypes import BF16, Array, DType
+from refops.tensor import CPU, Error, Tensor
+
+Shape = tuple[int, ...]
 
 
-def leading(op: str, name: str, tensor: Tensor, dtypes: Collection[DType] = FLOATS) -> Array:
+def leading(
+    op: str, name: str, tensor: Tensor, dtypes: Collection[DType], written: bool = False
+) -> Array:
     """The array of a tensor that may have any of `dtypes`."""
-    array = readable(op, name, tensor, tensor)
-    if array.dtype not in dtypes:
-        raise Error(f"{op}: {name} has dtype {array.dtype}; expected {_either(dtypes)}")
-    return array
-
-
-def readable(op: str, name: str, tensor: Tensor, lead: Tensor) -> Array:
-    """The array of a tensor that a kernel can address."""
-    if not isinstance(tensor, Tensor):
-        raise _not_a_tensor(op, name, tensor)
+    if not (type(tensor) is Tensor and tensor._device is CPU and tensor._array.flags.carray):
+        _require_layout(op, name, tensor, tensor, written)
     array: Array = tensor._array
-    if tensor._device != lead._device:
-        raise Error(f"{op}: {name} is on {tensor._device}; expected {lead._device}")
-    if not array.flags.c_contiguous or tensor._start % (array.itemsize or 1):
-        raise Error(f"{op}: {name} must be C-contiguous and aligned to its elements; copy it")
+    if array.dtype not in dtypes:
+        raise mismatch(op, name, "dtype", array.dtype, _either(dtypes))
     return array
 
 
 def alike(op: str, name: str, tensor: Tensor, lead: Tensor) -> Array:
-    """The array of a tensor with the lead's dtype and shape."""
-    array, model = readable(op, name, tensor, lead), lead._array
-    if array.dtype != model.dtype:
-        raise Error(f"{op}: {name} has dtype {array.dtype}; expected {model.dtype}")
-    if array.shape != model.shape:
-        raise Error(f"{op}: {name} has shape {array.shape}; expected {model.shape}")
+    """The array of an input with the lead's dtype and shape."""
+    if not (
+        type(tensor) is Tensor
+        and tensor._device is lead._device is CPU
+        and tensor._array.flags.carray
+    ):
+        _require_layout(op, name, tensor, lead, False)
+    array: Array = tensor._array
+    if array.dtype != lead._array.dtype:
+        raise mismatch(op, name, "dtype", array.dtype, lead._array.dtype)
+    if array.shape != lead._array.shape:
+        raise mismatch(op, name, "shape", array.shape, lead._array.shape)
     return array
 
 
-def vector(op: str, name: str, tensor: Tensor, lead: Tensor, width: int) -> Array:
-    """The 1-D array of a tensor with the lead's dtype and `width` elements, in any shape."""
-    array = readable(op, name, tensor, lead)
-    if array.dtype != lead._array.dtype:
-        raise Error(f"{op}: {name} has dtype {array.dtype}; expected {lead._array.dtype}")
+def vector(
+    op: str,
+    name: str,
+    tensor: Tensor,
+    lead: Tensor,
+    width: int,
+    dtypes: Collection[DType],
+    written: bool = False,
+) -> Array:
+    """The 1-D array of a tensor with `width` elements, in any shape."""
+    if not (
+        type(tensor) is Tensor
+        and tensor._device is lead._device is CPU
+        and tensor._array.flags.carray
+    ):
+        _require_layout(op, name, tensor, lead, written)
+    array: Array = tensor._array
+    if array.dtype not in dtypes:
+        raise mismatch(op, name, "dtype", array.dtype, _either(dtypes))
     if array.size != width:
-        raise Error(f"{op}: {name} has {array.size} elements; expected {width}")
+        raise mismatch(op, name, "size", array.size, width)
     return array if array.ndim == 1 else array.reshape(width)
 
 
-def rows(op: str, name: str, tensor: Tensor) -> tuple[Array, tuple[int, ...]]:
-    """The array and shape of a row op's lead, whose last axis is D."""
-    array = leading(op, name, tensor)
-    shape = array.shape
-    if not shape:
-        raise Error(f"{op}: {name} has no axes; expected at least 1")
-    return array, shape
-
-
-def axes(op: str, name: str, array: Array, count: int) -> tuple[int, ...]:
-    """The shape of an array with `count` axes."""
-    if array.ndim != count:
-        raise Error(f"{op}: {name} has shape {array.shape}; expected {count}-D")
-    return array.shape
-
-
-def writable(op: str, name: str, tensor: Tensor) -> None:
-    """Only NumPy has read-only arrays."""
-    if tensor._device == "cpu" and not tensor._array.flags.writeable:
-        raise Error(f"{op}: {name} is read-only")
-
-
-def fits(
-    op: str, name: str, tensor: Tensor, lead: Tensor, shape: tuple[int, ...], dtype: DType
-) -> bool:
+def fits(op: str, name: str, tensor: Tensor, lead: Tensor, shape: Shape, dtype: DType) -> bool:
     """Whether an output keeps its storage. If not, it is to be resized."""
     if not isinstance(tensor, Tensor):
-        raise _not_a_tensor(op, name, tensor)
+        raise mismatch(op, name, "type", type(tensor).__name__, "refops.Tensor")
     array = tensor._array
     if array.shape != shape or array.dtype != dtype:
         return False
-    if tensor._start == tensor._end:  # as `Tensor()` is, which may serve on any device
-        return tensor._device == lead._device
-    readable(op, name, tensor, lead)
-    writable(op, name, tensor)
+    if not (tensor._device is lead._device is CPU and array.flags.carray):
+        if not array.size:  # as `Tensor()` is, which serves on any device
+            return tensor._device == lead._device
+        _require_layout(op, name, tensor, lead, True)
     return True
 
 
-def apart(op: str, name: str, output: Tensor, other_name: str, other: Tensor) -> None:
-    """An output shares nothing with another argument."""
-    if (output._start < other._end and other._start < output._end) or output is other:
-        raise Error(f"{op}: {name} overlaps {other_name}")
+def apart(op: str, names: str, output: Tensor, *others: Tensor | None) -> None:
+    """An output shares nothing with the others. `names` has a word for each of them all."""
+    for other in others:
+        if other is not None and (
+            (output._start < other._end and other._start < output._end) or other is output
+        ):
+            name, *other_names = names.split()
+            raise Error(f"{op}: {name} overlaps {other_names[others.index(other)]}")
 
 
 def same_or_apart(op: str, y: Tensor, x: Tensor) -> None:
     """y is x, or shares nothing with it."""
-    if y._start != x._start or y._end != x._end:
-        apart(op, "y", y, "x", x)
+    if y._start < x._end and x._start < y._end and (y._start, y._end) != (x._start, x._end):
+        raise Error(f"{op}: y overlaps x in part")
 
 
 def scalar(op: str, name: str, value: float) -> float:
     """A real number, rounded to FP32."""
-    if not isinstance(value, (float, Real, BF16.type)):
-        raise Error(f"{op}: {name} must be a real number, not {type(value).__name__}")
+    if type(value) is not float and not isinstance(value, (Real, BF16.type)):
+        raise mismatch(op, name, "type", type(value).__name__, "a real number")
     try:
         return c_float(value).value
     except OverflowError:
         raise Error(f"{op}: {name} is too large for a float") from None
 
 
-def dtype(op: str, name: str, value: Any, dtypes: Collection[DType]) -> DType:
+def one_of(op: str, name: str, value: Any, dtypes: Collection[DType]) -> DType:
     """One of `dtypes`, from anything that NumPy takes for a dtype."""
     try:
         found = None if value is None else np.dtype(value)  # NumPy reads None as FP64
@@ -127,8 +121,20 @@ def dtype(op: str, name: str, value: Any, dtypes: Collection[DType]) -> DType:
     return found
 
 
-def _not_a_tensor(op: str, name: str, value: object) -> Error:
-    return Error(f"{op}: {name} must be a refops.Tensor, not {type(value).__name__}")
+def mismatch(op: str, name: str, what: str, found: object, expected: object) -> Error:
+    return Error(f"{op}: {name} has {what} {found}; expected {expected}")
+
+
+def _require_layout(op: str, name: str, tensor: Tensor, lead: Tensor, written: bool) -> None:
+    if not isinstance(tensor, Tensor):
+        raise mismatch(op, name, "type", type(tensor).__name__, "refops.Tensor")
+    array = tensor._array
+    if tensor._device != lead._device:
+        raise mismatch(op, name, "device", tensor._device, lead._device)
+    if not array.flags.c_contiguous or tensor._start % array.dtype.alignment:
+        raise Error(f"{op}: {name} must be C-contiguous and aligned to its elements; copy it")
+    if written and tensor._device is CPU and not array.flags.writeable:
+        raise Error(f"{op}: {name} is read-only")
 
 
 def _either(dtypes: Collection[DType]) -> str:

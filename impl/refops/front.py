@@ -2,19 +2,17 @@
 
 from numpy.typing import DTypeLike
 
-from refops import checks
 from refops.backends import choose
 from refops.checks import (
     alike,
     apart,
-    axes,
     fits,
     leading,
-    rows,
+    mismatch,
+    one_of,
     same_or_apart,
     scalar,
     vector,
-    writable,
 )
 from refops.dtypes import (
     COMPUTE,
@@ -24,19 +22,15 @@ from refops.dtypes import (
     FP64,
     INT8,
     Array,
-    DType,
     Matrix,
 )
 from refops.tensor import Tensor
-
-_INT8_ONLY, _FP64_ONLY = frozenset({INT8}), frozenset({FP64})
 
 
 def clamp(y: Tensor, lo: float, hi: float, *, backend: str | None = None) -> None:
     """In place: values below `lo` become `lo`, then values above `hi` become `hi`."""
     op = "clamp"
-    ys = leading(op, "y", y)
-    writable(op, "y", y)
+    ys = leading(op, "y", y, FLOATS, written=True)
     lo, hi = scalar(op, "lo", lo), scalar(op, "hi", hi)
     port = choose(op, backend, y._device)
     if ys.size:
@@ -72,10 +66,10 @@ def axpby_inplace(y: Tensor, x: Tensor, a: float, b: float, *, backend: str | No
 def threshold_u8(x: Tensor, t: float, y: Tensor, *, backend: str | None = None) -> None:
     """y = 1 where x > t, else 0, as INT8."""
     op = "threshold_u8"
-    xs = leading(op, "x", x)
+    xs = leading(op, "x", x, FLOATS)
     t = scalar(op, "t", t)
     keep = fits(op, "y", y, x, xs.shape, INT8)
-    apart(op, "y", y, "x", x)
+    apart(op, "y x", y, x)
     port = choose(op, backend, x._device)
     ys = y._array if keep else y._resize(xs.shape, INT8, x)
     if xs.size:
@@ -86,9 +80,9 @@ def cast(src: Tensor, dst: Tensor, dtype: DTypeLike, *, backend: str | None = No
     """dst = src, rounded to `dtype`. The same dtype, INT8 too, copies the bytes."""
     op = "cast"
     source = leading(op, "src", src, FLOATS_AND_INT8)
-    dtype = checks.dtype(op, "dtype", dtype, FLOATS if source.dtype in FLOATS else _INT8_ONLY)
+    dtype = one_of(op, "dtype", dtype, FLOATS if source.dtype in FLOATS else (INT8,))
     keep = fits(op, "dst", dst, src, source.shape, dtype)
-    apart(op, "dst", dst, "src", src)
+    apart(op, "dst src", dst, src)
     port = choose(op, backend, src._device)
     target = dst._array if keep else dst._resize(source.shape, dtype, src)
     if source.size:
@@ -98,10 +92,9 @@ def cast(src: Tensor, dst: Tensor, dtype: DTypeLike, *, backend: str | None = No
 def add_row_bias_inplace(y: Tensor, bias: Tensor, *, backend: str | None = None) -> None:
     """y[i,j] += bias[j]"""
     op = "add_row_bias_inplace"
-    ys, shape = rows(op, "y", y)
-    biases = vector(op, "bias", bias, y, shape[-1])
-    writable(op, "y", y)
-    apart(op, "y", y, "bias", bias)
+    ys = leading(op, "y", y, FLOATS, written=True)
+    biases = vector(op, "bias", bias, y, _width(op, "y", ys.shape), (ys.dtype,))
+    apart(op, "y bias", y, bias)
     port = choose(op, backend, y._device)
     if ys.size:
         port.add_row_bias_inplace(_matrix(ys), biases)
@@ -113,8 +106,8 @@ def modulate(
     """y[i,j] = x[i,j]·(1 + scale[j]) + shift[j]"""
     op = "modulate"
     xs, scales, keep = _row_op(op, x, "scale", scale, y)
-    shifts = vector(op, "shift", shift, x, scales.size)
-    apart(op, "y", y, "shift", shift)
+    shifts = vector(op, "shift", shift, x, scales.size, (xs.dtype,))
+    apart(op, "y scale shift", y, scale, shift)
     port = choose(op, backend, x._device)
     ys = y._array if keep else y._resize(xs.shape, xs.dtype, x)
     if xs.size:
@@ -125,6 +118,7 @@ def broadcast_mul(x: Tensor, v: Tensor, y: Tensor, *, backend: str | None = None
     """y[i,j] = x[i,j]·v[j]"""
     op = "broadcast_mul"
     xs, vs, keep = _row_op(op, x, "v", v, y)
+    apart(op, "y v", y, v)
     port = choose(op, backend, x._device)
     ys = y._array if keep else y._resize(xs.shape, xs.dtype, x)
     if xs.size:
@@ -137,6 +131,7 @@ def rms_norm_forward(
     """y = x·r·gamma, where each row has r = 1/√(Σx²/D + eps)."""
     op = "rms_norm_forward"
     xs, gammas, keep = _row_op(op, x, "gamma", gamma, y)
+    apart(op, "y gamma", y, gamma)
     eps = scalar(op, "eps", eps)
     port = choose(op, backend, x._device)
     ys = y._array if keep else y._resize(xs.shape, xs.dtype, x)
@@ -156,19 +151,18 @@ def rms_norm_backward(
 ) -> None:
     """The gradients of `rms_norm_forward`: dx is overwritten, dgamma is added to."""
     op = "rms_norm_backward"
-    xs, shape = rows(op, "x", x)
-    gammas = vector(op, "gamma", gamma, x, shape[-1])
+    xs = leading(op, "x", x, FLOATS)
+    shape, dtype = xs.shape, xs.dtype
+    width = _width(op, "x", shape)
+    gammas = vector(op, "gamma", gamma, x, width, (dtype,))
     dys = alike(op, "dy", dy, x)
     eps = scalar(op, "eps", eps)
-    keep = fits(op, "dx", dx, x, shape, xs.dtype)
-    dgammas = vector(op, "dgamma", dgamma, x, shape[-1])
-    writable(op, "dgamma", dgamma)
-    apart(op, "dx", dx, "dgamma", dgamma)
-    for name, tensor in ("x", x), ("gamma", gamma), ("dy", dy):
-        apart(op, "dx", dx, name, tensor)
-        apart(op, "dgamma", dgamma, name, tensor)
+    keep = fits(op, "dx", dx, x, shape, dtype)
+    dgammas = vector(op, "dgamma", dgamma, x, width, (dtype,), written=True)
+    apart(op, "dx x gamma dy dgamma", dx, x, gamma, dy, dgamma)
+    apart(op, "dgamma x gamma dy", dgamma, x, gamma, dy)
     port = choose(op, backend, x._device)
-    dxs = dx._array if keep else dx._resize(shape, xs.dtype, x)
+    dxs = dx._array if keep else dx._resize(shape, dtype, x)
     if xs.size:
         port.rms_norm_backward(_matrix(xs), gammas, _matrix(dys), eps, _matrix(dxs), dgammas)
 
@@ -178,11 +172,13 @@ def rms_norm_vector(
 ) -> None:
     """y = x·r·gamma + beta, with one r for the whole of a 1-D x."""
     op = "rms_norm_vector"
-    xs = leading(op, "x", x)
-    shape = axes(op, "x", xs, 1)
+    xs = leading(op, "x", x, FLOATS)
+    shape = xs.shape
+    if len(shape) != 1:
+        raise mismatch(op, "x", "shape", shape, "one axis")
     gamma, beta, eps = scalar(op, "gamma", gamma), scalar(op, "beta", beta), scalar(op, "eps", eps)
     keep = fits(op, "y", y, x, shape, xs.dtype)
-    apart(op, "y", y, "x", x)
+    apart(op, "y x", y, x)
     port = choose(op, backend, x._device)
     ys = y._array if keep else y._resize(shape, xs.dtype, x)
     if xs.size:
@@ -208,54 +204,50 @@ def rms_norm_strided(
     """
     op = "rms_norm_strided"
     xs = leading(op, "x", x, FLOATS_AND_FP64)
-    outer, inner, stride = shape = axes(op, "x", xs, 3)
-    checks.readable(op, "scale", scale, x)
-    leading(op, "scale", scale, FLOATS_AND_FP64)
-    scales = vector(op, "scale", scale, scale, inner)
-    others = [("x", x), ("scale", scale)]
-    biases = None
-    if bias is not None:
-        biases = vector(op, "bias", bias, scale, inner)
-        others.append(("bias", bias))
+    if xs.ndim != 3:
+        raise mismatch(op, "x", "shape", xs.shape, "three axes")
+    outer, inner, stride = shape = xs.shape
+    scales = vector(op, "scale", scale, x, inner, FLOATS_AND_FP64)
+    biases = None if bias is None else vector(op, "bias", bias, x, inner, (scales.dtype,))
     eps = scalar(op, "eps", eps)
-    wide = xs.dtype not in FLOATS or scales.dtype not in FLOATS
-    compute = checks.dtype(op, "compute", compute, _FP64_ONLY if wide else COMPUTE)
-    dtype = xs.dtype if dtype is None else checks.dtype(op, "dtype", dtype, FLOATS_AND_FP64)
-    outputs: list[tuple[str, Tensor, tuple[int, ...], DType]] = [("y", y, shape, dtype)]
+    narrow = xs.dtype in FLOATS and scales.dtype in FLOATS
+    compute = one_of(op, "compute", compute, COMPUTE if narrow else (FP64,))
+    dtype = xs.dtype if dtype is None else one_of(op, "dtype", dtype, FLOATS_AND_FP64)
+    keep = fits(op, "y", y, x, shape, dtype)
     if inv_rms is not None:
-        outputs.append(("inv_rms", inv_rms, (outer, stride), compute))
-    misfits = []
-    for name, output, its_shape, its_dtype in outputs:
-        if not fits(op, name, output, x, its_shape, its_dtype):
-            misfits.append((output, its_shape, its_dtype))
-        for other_name, other in others:
-            apart(op, name, output, other_name, other)
-        others.append((name, output))
+        keep_rs = fits(op, "inv_rms", inv_rms, x, (outer, stride), compute)
+        apart(op, "inv_rms x scale bias", inv_rms, x, scale, bias)
+    apart(op, "y x scale bias inv_rms", y, x, scale, bias, inv_rms)
     port = choose(op, backend, x._device)
-    for output, its_shape, its_dtype in misfits:
-        output._resize(its_shape, its_dtype, x)
+    ys, rs = y._array if keep else y._resize(shape, dtype, x), None
+    if inv_rms is not None:
+        rs = inv_rms._array if keep_rs else inv_rms._resize((outer, stride), compute, x)
     if xs.size:
-        rs = None if inv_rms is None else inv_rms._array
-        port.rms_norm_strided(xs, scales, biases, eps, y._array, rs, compute)
+        port.rms_norm_strided(xs, scales, biases, eps, ys, rs, compute)
 
 
 def _pair(op: str, y: Tensor, x: Tensor) -> tuple[Array, Array]:
     """Checks an op that updates y from x."""
-    ys = leading(op, "y", y)
+    ys = leading(op, "y", y, FLOATS, written=True)
     xs = alike(op, "x", x, y)
-    writable(op, "y", y)
     same_or_apart(op, y, x)
     return ys, xs
 
 
 def _row_op(op: str, x: Tensor, name: str, v: Tensor, y: Tensor) -> tuple[Array, Array, bool]:
     """Checks an op from the rows of x and a vector to y, and says whether y fits."""
-    xs, shape = rows(op, "x", x)
-    vs = vector(op, name, v, x, shape[-1])
-    keep = fits(op, "y", y, x, shape, xs.dtype)
+    xs = leading(op, "x", x, FLOATS)
+    shape, dtype = xs.shape, xs.dtype
+    vs = vector(op, name, v, x, _width(op, "x", shape), (dtype,))
+    keep = fits(op, "y", y, x, shape, dtype)
     same_or_apart(op, y, x)
-    apart(op, "y", y, name, v)
     return xs, vs, keep
+
+
+def _width(op: str, name: str, shape: tuple[int, ...]) -> int:
+    if not shape:
+        raise mismatch(op, name, "shape", shape, "at least one axis")
+    return shape[-1]
 
 
 def _matrix(array: Array) -> Matrix:

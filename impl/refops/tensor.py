@@ -8,6 +8,8 @@ import numpy as np
 
 from refops.dtypes import FP32, DType
 
+CPU = "cpu"
+
 
 class Error(ValueError):
     """A call that was refused, with every argument left as it was."""
@@ -34,7 +36,7 @@ class Tensor:
     def array(self, array: Any) -> None:
         if isinstance(array, np.ndarray):
             array = np.asarray(array)  # a subclass may index and reshape in its own way
-            device, address = "cpu", array.ctypes.data
+            device, address = CPU, array.ctypes.data
         elif "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray):
             device, address = f"cuda:{array.device.id}", array.data.ptr
         else:
@@ -46,7 +48,7 @@ class Tensor:
         self._pin = weakref.ref(array)
 
     def _resize(self, shape: tuple[int, ...], dtype: DType, beside: "Tensor") -> Any:
-        if beside._device == "cpu":
+        if beside._device is CPU:
             self.array = np.empty(shape, dtype)
         else:
             with beside._array.device:
