@@ -30,12 +30,14 @@ that reads plus writes as many bytes as the op must, each array counted once for
 An op that works in place or mostly reads can beat it. `rms_norm_vector` must read x twice, so it
 cannot reach it once x outgrows the cache.
 
-**Probes**, of refops alone, each in a new process with the default malloc:
+**Probes**, of refops alone. All but the first use BF16, or the last dtype selected.
 
-- *front*: the public function's time minus that of its `refops.jit` kernel, at 1 × 16;
-- *first call*: importing refops and calling the op at 128 × 4096, with Numba's cache warm;
-- *extra memory*: the rise in peak resident memory over a call at 8192 × 4096, after a call on half
-  as many rows. "A few rows" is taken as 8 FP32 rows per thread;
-- *growth*: the time at 40,960 × 4096 over that at 4096 × 4096, where 10 is linear;
+- *front*: the public function's time minus that of its `refops.jit` kernel, at 1 × 16, in the
+  worst dtype;
+- *first call*: importing refops and calling the op at 128 × 4096, in a new process that has
+  imported NumPy, with Numba's cache warm;
+- *extra memory*: the rise in peak resident memory over a call at 8192 × 4096, in a new process
+  with the default malloc, after a call on half as many rows. The target is 8 FP32 rows per thread;
+- *growth*: the time at 81,920 × 4096 over that at 8192 × 4096, where 10 is linear;
 - on a GPU, only *host synchronisation*: whether the op waits for work queued before it.
 """

@@ -96,7 +96,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.prepare:
         return 0
 
-    probes = {} if options.no_probes else {op: probe(op, dtypes, device) for op in ops}
+    with start(OURS) as ours:
+        probes = {op: probe(ours, op, dtypes, device) for op in ops if not options.no_probes}
     selected = options.op or options.dtype or options.shape or options.peer is not None
     report = {
         "format": FORMAT,

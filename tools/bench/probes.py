@@ -1,4 +1,4 @@
-"""Measurements of refops alone. Each function here runs in a worker of its own."""
+"""Measurements of refops alone. All but the last two functions run in a worker."""
 
 import ctypes
 import importlib
@@ -63,9 +63,9 @@ def extra_bytes(op: str, dtype: str) -> int:
 def growth(op: str, dtype: str) -> float:
     def seconds(rows: int) -> float:
         run = public(Cell(op, dtype, (rows, WIDTH)))
-        return min(timing.turn(run) for _ in range(4))
+        return min(timing.turn(run) for _ in range(6))
 
-    return seconds(5 * ROWS) / seconds(ROWS // 2)
+    return seconds(10 * ROWS) / seconds(ROWS)
 
 
 def synchronises(op: str, dtype: str) -> bool:
@@ -81,19 +81,19 @@ def synchronises(op: str, dtype: str) -> bool:
     return bool(queued.done)
 
 
-def probe(op: str, dtypes: Sequence[str], device: str) -> dict[str, Any]:
+def alone(function: Callable[[str, str], float], op: str, dtype: str) -> float:
+    with Worker() as worker:
+        return worker.call(function, op, dtype)
+
+
+def probe(ours: Worker, op: str, dtypes: Sequence[str], device: str) -> dict[str, float]:
     """An op's entry in the report: its worst dtype, or the last where a probe is slow."""
-
-    def worst(function: Callable[[str, str], Any], among: Sequence[str]) -> Any:
-        with Worker() as worker:
-            return max(worker.call(function, op, dtype) for dtype in among)
-
     if device == "cuda":
-        return {"synchronises": worst(synchronises, dtypes)}
+        return {"synchronises": max(ours.call(synchronises, op, dtype) for dtype in dtypes)}
     return {
-        "front_seconds": worst(front_seconds, dtypes),
-        "extra_bytes": worst(extra_bytes, dtypes[-1:]),
-        "growth": worst(growth, dtypes[-1:]),
+        "front_seconds": max(ours.call(front_seconds, op, dtype) for dtype in dtypes),
+        "growth": ours.call(growth, op, dtypes[-1]),
+        "extra_bytes": alone(extra_bytes, op, dtypes[-1]),
         # The first of the two warms Numba's cache, if nothing else has.
-        "first_call_seconds": min(worst(first_call_seconds, dtypes[-1:]) for _ in range(2)),
+        "first_call_seconds": min(alone(first_call_seconds, op, dtypes[-1]) for _ in range(2)),
     }

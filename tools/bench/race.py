@@ -2,14 +2,14 @@
 
 import importlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from bench import check, timing
-from bench.cells import Cell
-from bench.contenders import CEILING, MODULES, OURS, Bound
+from bench.cells import Arguments, Cell
+from bench.contenders import CEILING, MODULES, OURS, Bound, Ways
 from bench.worker import Failed, Worker, describe
 from provenance import cores
 
@@ -38,25 +38,34 @@ chosen: list[Bound] = []
 def prepare(contender: str, cell: Cell, wanted: check.Expected) -> str:
     """In a worker: choose the contender's fastest way that passes the check, and name it."""
     chosen.clear()
-    ways = importlib.import_module(f"bench.contenders.{MODULES[contender]}").ways(cell)
-    fastest, best, reasons = "", math.inf, []
+    ways: Ways = importlib.import_module(f"bench.contenders.{MODULES[contender]}").ways(cell)
+
+    def arguments(steady: bool) -> Arguments:
+        return {} if contender == CEILING else cell.arguments(steady)
+
+    def trial(bind: Callable[[Arguments], Bound]) -> float:
+        bound = bind(arguments(steady=False))
+        bound.run()
+        if contender != CEILING:
+            check.verify(cell, bound.read, wanted)
+        if len(ways) == 1:
+            return 0
+        if cell.drifts:
+            del bound  # One set of large arrays at a time.
+            bound = bind(arguments(steady=True))
+        return min(timing.turn(bound.run, cell.device) for _ in range(2))
+
+    seconds, reasons = {}, []
     for name, bind in ways.items():
         try:
-            bound = bind(cell.arguments())
-            bound.run()
-            if contender != CEILING:
-                check.verify(cell, bound.read, wanted)
-            if cell.drifts:
-                bound = bind(cell.arguments(steady=True))
-            trials = (timing.turn(bound.run, cell.device) for _ in range(2))
-            seconds = min(trials) if len(ways) > 1 else 0
+            seconds[name] = trial(bind)
         except Exception as error:
             reasons.append(f"{name}: {describe(error)}")
-            continue
-        if seconds < best:
-            fastest, best, chosen[:] = name, seconds, [bound]
-    if not chosen:
+    if not seconds:
         raise Failed("; ".join(reasons))
+    fastest = min(seconds, key=seconds.__getitem__)
+    chosen.append(ways[fastest](arguments(steady=True)))
+    chosen[0].run()
     return fastest
 
 

@@ -1,6 +1,9 @@
-"""JAX under `jit`. Each call donates the last one's outputs, so that XLA writes in place."""
+"""JAX under `jit`. With donation, each call hands the last one's outputs to XLA to write in."""
 
 # mypy: allow-untyped-calls
+
+from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -23,9 +26,7 @@ def ways(cell: Cell) -> Ways:
         results = FORMULAS[cell.op](Values(**wide, rsqrt=jax.lax.rsqrt))
         return [new.astype(old.dtype) for new, old in zip(results, arrays, strict=False)]
 
-    compiled = jax.jit(function, donate_argnums=range(len(cell.outputs)), keep_unused=True)
-
-    def bind(arguments: Arguments) -> Bound:
+    def bind(compiled: Callable[..., list[jax.Array]], arguments: Arguments) -> Bound:
         fixed = [jax.device_put(arguments[name]) for name in inputs]
         # Copied, because memory that is shared with NumPy cannot be donated.
         outputs = [jax.device_put(arguments[name]).copy() for name in cell.outputs]
@@ -37,4 +38,5 @@ def ways(cell: Cell) -> Ways:
 
         return Bound(run, lambda name: np.array(outputs[cell.outputs.index(name)]))
 
-    return {"jit": bind}
+    donating = jax.jit(function, donate_argnums=range(len(cell.outputs)), keep_unused=True)
+    return {"donated": partial(bind, donating), "allocated": partial(bind, jax.jit(function))}
