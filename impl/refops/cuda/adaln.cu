@@ -8,7 +8,8 @@ __global__ void add_row_bias_inplace(Index size, Index width, T* y, const T* bia
 }
 
 template <int N, class T>
-__global__ void modulate(Index size, Index width, const T* x, const T* scale, const T* shift, T* y) {
+__global__ void modulate(Index size, Index width, const T* x, const T* scale, const T* shift,
+                         T* y) {
   const auto modulated = [](float x, float scale, float shift) { return x * (1 + scale) + shift; };
   map<N>(size, y, modulated, x, EveryRow<T>{scale, width}, EveryRow<T>{shift, width});
 }

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
+
+from refops.dtypes import BF16, FP16, FP32, FP64, INT8, DType
 
 # A NumPy array in the emulation, a CuPy array on a GPU.
 Array: TypeAlias = Any
-DType: TypeAlias = np.dtype[Any]
 Argument: TypeAlias = Array | int | float | None
 
 SOURCES = Path(__file__).resolve().parent
@@ -18,14 +18,14 @@ SOURCES = Path(__file__).resolve().parent
 THREADS = 128  # in a block, unless a row or column needs more
 MAX_THREADS = 512
 ELEMENTS = 16  # that a thread holds in registers
-DEFINES = (f"-DTHREADS={THREADS}", f"-DMAX_THREADS={MAX_THREADS}", f"-DELEMENTS={ELEMENTS}")
+DEFINES = (f"-DMAX_THREADS={MAX_THREADS}", f"-DELEMENTS={ELEMENTS}")
 
 C_TYPES: dict[DType, str] = {
-    np.dtype(np.float64): "double",
-    np.dtype(np.float32): "float",
-    np.dtype(np.float16): "__half",
-    np.dtype(ml_dtypes.bfloat16): "__nv_bfloat16",
-    np.dtype(np.int8): "signed char",
+    FP64: "double",
+    FP32: "float",
+    FP16: "__half",
+    BF16: "__nv_bfloat16",
+    INT8: "signed char",
     np.dtype(np.int16): "short",
     np.dtype(np.int32): "int",
 }

@@ -39,16 +39,17 @@ def _attributes(device: int) -> dict[str, int]:
 
 
 @functools.cache
-def _function(device: int, kernel: Kernel, cooperative: bool) -> Any:
+def _function(device: int, kernel: Kernel, block_x: int, cooperative: bool) -> Any:
     cupy = _cupy()
-    binary = toolkit.compile_for_gpu(kernel, f"sm_{cupy.cuda.Device(device).compute_capability}")
+    architecture = f"sm_{cupy.cuda.Device(device).compute_capability}"
+    binary = toolkit.compile_for_gpu(kernel, block_x, architecture)
     module = cupy.RawModule(path=str(binary.cubin), enable_cooperative_groups=cooperative)
     return module.get_function(binary.symbol)
 
 
 @functools.cache
-def _resident_blocks(device: int, kernel: Kernel, threads: int) -> int:
-    function = _function(device, kernel, False).kernel.ptr
+def _resident_blocks(device: int, kernel: Kernel, block: Block) -> int:
+    function, threads = _function(device, kernel, block.x, False).kernel.ptr, block.x * block.y
     each = _cupy().cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0)
     return int(each) * _attributes(device)["MultiProcessorCount"]
 
@@ -73,7 +74,7 @@ class Gpu(Device):
         return _cupy().empty(size, np.float32)
 
     def resident_blocks(self, kernel: Kernel, block: Block) -> int:
-        return _resident_blocks(_current(), kernel, block.x * block.y)
+        return _resident_blocks(_current(), kernel, block)
 
     def cooperates(self) -> bool:
         return bool(_attributes(_current())["CooperativeLaunch"])
@@ -86,5 +87,5 @@ class Gpu(Device):
         arguments: Sequence[Argument],
         cooperative: bool = False,
     ) -> None:
-        function = _function(_current(), kernel, cooperative)
+        function = _function(_current(), kernel, block.x, cooperative)
         function((blocks,), tuple(block), tuple(map(self.marshal, arguments)))

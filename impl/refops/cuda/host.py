@@ -106,7 +106,7 @@ class Host(Device):
     def self_check(self) -> None:
         """Raise, saying why, if the emulation cannot run on this machine."""
         self._warp_order()
-        ctypes.CDLL(self._compiler.scheduler)
+        ctypes.CDLL(str(self._compiler.scheduler))
 
     @staticmethod
     def _warp_order() -> tuple[bool, bool]:
@@ -146,7 +146,7 @@ class Host(Device):
             words += [bits, value.nbytes, getattr(argument, "nbytes", 0)]
         with self._busy:
             if kernel not in self.libraries:
-                self.libraries[kernel] = ctypes.CDLL(self._compiler.library(kernel))
+                self.libraries[kernel] = ctypes.CDLL(str(self._compiler.library(kernel)))
             library = self.libraries[kernel]
             descending = self._warp_order()[self.launches[kernel] % 2]
             self.launches[kernel] += 1

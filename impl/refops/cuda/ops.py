@@ -1,8 +1,8 @@
 """The 13 ops as launches: which kernel, on which grid, with which arguments."""
 
 import math
+from collections.abc import Collection
 
-import ml_dtypes
 import numpy as np
 
 from refops.cuda.device import (
@@ -13,24 +13,30 @@ from refops.cuda.device import (
     Array,
     Block,
     Device,
-    DType,
     Kernel,
 )
-
-FP64, FP32, INT8 = np.dtype(np.float64), np.dtype(np.float32), np.dtype(np.int8)
-STORAGE = (FP32, np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
+from refops.dtypes import (
+    COMPUTE,
+    FLOATS,
+    FLOATS_AND_FP64,
+    FLOATS_AND_INT8,
+    FP32,
+    INT8,
+    DType,
+    require,
+)
 
 PACK_BYTES = 16
 WARP = 32
 TILE = THREADS * ELEMENTS
 
 
-def _dtype(*arrays: Array, among: tuple[DType, ...] = STORAGE) -> DType:
-    """The one dtype of all these arrays, None aside."""
-    dtypes: list[DType] = [array.dtype for array in arrays if array is not None]
-    if len(set(dtypes)) > 1 or dtypes[0] not in among:
-        raise NotImplementedError(f"no CUDA kernel for {', '.join(map(str, dtypes))}")
-    return dtypes[0]
+def _dtype(first: Array, *rest: Array | None, among: Collection[DType] = FLOATS) -> DType:
+    """The one dtype that all these arrays must have."""
+    dtype: DType = first.dtype
+    require(among, dtype)
+    require((dtype,), *(array.dtype for array in rest if array is not None))
+    return dtype
 
 
 def _ceil_div(a: int, b: int) -> int:
@@ -63,7 +69,7 @@ class Ops:
 
     def _pack(self, width: int, *arguments: Argument) -> int:
         """Elements per load: 16 bytes of the widest array if every pack is aligned, else 1."""
-        arrays = [a for a in arguments if not isinstance(a, float | None)]
+        arrays: list[Array] = [a for a in arguments if not isinstance(a, float | None)]
         addresses = [self.device.address(array) for array in arrays]
         pack: int = PACK_BYTES // max(array.itemsize for array in arrays)
         offsets = (at // array.itemsize for at, array in zip(addresses, arrays, strict=True))
@@ -81,7 +87,7 @@ class Ops:
         sizes: tuple[int, ...],
         *arguments: Argument,
     ) -> None:
-        """Launch a kernel over a flat array. `sizes` is its size, then its width if that matters."""
+        """Launch over a flat array. `sizes` holds its size, then its width if that matters."""
         if sizes[0]:
             kernel = Kernel(family, name, (self._pack(sizes[-1], *arguments), *dtypes))
             self._launch(kernel, _ceil_div(sizes[0], TILE), Block(THREADS), *sizes, *arguments)
@@ -106,12 +112,12 @@ class Ops:
         self._elementwise("axpby_inplace", _dtype(y, x), y, x, float(a), float(b))
 
     def threshold_u8(self, x: Array, t: float, y: Array) -> None:
-        _dtype(y, among=(INT8,))
+        require((INT8,), y.dtype)
         self._elementwise("threshold_u8", _dtype(x), x, float(t), y)
 
     def cast(self, src: Array, dst: Array) -> None:
         if src.dtype == dst.dtype:
-            bits = np.dtype(f"i{_dtype(src, among=(*STORAGE, INT8)).itemsize}")
+            bits = np.dtype(f"i{_dtype(src, among=FLOATS_AND_INT8).itemsize}")
             dtypes = (bits, bits)
         else:
             dtypes = (_dtype(src), _dtype(dst))
@@ -190,13 +196,12 @@ class Ops:
         compute: DType,
     ) -> None:
         compute = np.dtype(compute)
-        if compute not in (FP32, FP64):
-            raise NotImplementedError(f"no CUDA kernel computes in {compute}")
-        inputs = (*STORAGE, compute)
+        require(COMPUTE, compute)
+        inputs = FLOATS | {compute}
         dtypes = (
             _dtype(x, among=inputs),
             _dtype(scale, bias, among=inputs),
-            _dtype(y, among=(*STORAGE, FP64)),
+            _dtype(y, among=FLOATS_AND_FP64),
             compute if inv_rms is None else _dtype(inv_rms, among=(compute,)),
         )
         if not x.size:

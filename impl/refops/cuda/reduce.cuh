@@ -15,7 +15,7 @@ __device__ C sum_over_threads(C value, unsigned step, unsigned count) {
   if (step == span) return value;
 
   auto& values = reinterpret_cast<C(&)[MAX_THREADS]>(exchange);
-  const unsigned rank = threadIdx.y * blockDim.x + threadIdx.x;
+  const unsigned rank = threadIdx.y * BLOCK_X + threadIdx.x;
   const unsigned first = rank & ~(span - step);
   values[rank] = value;
   __syncthreads();
@@ -26,10 +26,10 @@ __device__ C sum_over_threads(C value, unsigned step, unsigned count) {
 }
 
 template <class C>
-__device__ C sum_over_x(C value) { return sum_over_threads(value, 1, blockDim.x); }
+__device__ C sum_over_x(C value) { return sum_over_threads(value, 1, BLOCK_X); }
 
 template <class C>
-__device__ C sum_over_y(C value) { return sum_over_threads(value, blockDim.x, blockDim.y); }
+__device__ C sum_over_y(C value) { return sum_over_threads(value, BLOCK_X, blockDim.y); }
 
 // Deals items out to the grid, `per_block` at a time, and calls body(item, live) for this thread's.
 // A thread left without one still makes the call, with live false, so the body may sum.

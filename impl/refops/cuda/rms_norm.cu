@@ -1,4 +1,5 @@
 // RMSNorm: r = 1/√(Σx²/D + eps). C is the compute type.
+#define _CG_LIMIT_INCLUDED_DEPENDENCIES  // saves NVRTC most of a second
 #include <cooperative_groups.h>
 
 #include "reduce.cuh"
@@ -16,13 +17,8 @@ __device__ C sum_of_squares(const Fragment<T, N>& x) {
   return sum;
 }
 
-// ---- Rows. blockDim.x threads share a row, and a block takes blockDim.y rows at a time. The first
+// ---- Rows. BLOCK_X threads share a row, and a block takes blockDim.y rows at a time. The first
 // tile of a row stays in registers between the two passes; any further tiles are read again.
-
-template <int N>
-__device__ Share<N> row_share(Index width) {
-  return {threadIdx.x * N, int(blockDim.x * N), width};
-}
 
 // y = x·r·scale + bias. bias and inv_rms may be null.
 template <int N, class X, class S, class Y, class C>
@@ -30,8 +26,8 @@ __device__ void normalize_rows(Index rows, Index width, const X* x, const S* sca
                                float eps, Y* y, C* inv_rms) {
   for_each_item(rows, threadIdx.y, blockDim.y, [&](Index row, bool live) {
     const Index start = row * width;
-    auto share = row_share<N>(live ? width : 0);
-    auto xs = share.load(x + start);
+    const auto share = first_share<N>(live ? width : 0);
+    const auto xs = share.load(x + start);
     C squares = sum_of_squares<C>(xs);
     for (auto rest = share.after(1); rest.any(); rest = rest.after(1))
       squares += sum_of_squares<C>(rest.load(x + start));
@@ -39,12 +35,13 @@ __device__ void normalize_rows(Index rows, Index width, const X* x, const S* sca
     if (inv_rms && live && threadIdx.x == 0) inv_rms[row] = r;
 
     const auto normalized = [=](C x, C scale, C bias) { return x * r * scale + bias; };
-    while (share.any()) {
-      const auto biases = bias ? share.load(bias) : Fragment<S, N>{};
-      share.store(y + start, normalized, xs, share.load(scale), biases);
-      share = share.after(1);
-      xs = share.load(x + start);
-    }
+    const auto write = [&](Share<N> tile, const Fragment<X, N>& xs) {
+      const auto biases = bias ? tile.load(bias) : Fragment<S, N>{};
+      tile.store(y + start, normalized, xs, tile.load(scale), biases);
+    };
+    write(share, xs);
+    for (auto rest = share.after(1); rest.any(); rest = rest.after(1))
+      write(rest, rest.load(x + start));
   });
 }
 
@@ -62,22 +59,22 @@ rms_norm_rows(Index rows, Index width, const X* x, const S* scale, const S* bias
   normalize_rows<N>(rows, width, x, scale, bias, eps, y, inv_rms);
 }
 
-// P = Σ x·dy·gamma and dx = r·(gamma·dy − x·r²·P/D). Each block also writes Σ dy·x·r over its own
-// rows to its row of `partials`. That sum is kept in registers for the first tile, and in place for
-// further tiles, which only a block of one row has.
+// P = Σ x·dy·gamma and dx = r·(gamma·dy − x·r²·P/D). Each block also writes Σ dy·x·r over its
+// own rows to its row of `partials`. That sum is kept in registers for the first tile, and in place
+// for further tiles, which only a block of one row has.
 template <int N, class T>
 __global__ void __launch_bounds__(MAX_THREADS)
-rms_norm_backward(Index rows, Index width, const T* x, const T* gamma, const T* dy, float eps, T* dx,
-                  float* partials) {
+rms_norm_backward(Index rows, Index width, const T* x, const T* gamma, const T* dy, float eps,
+                  T* dx, float* partials) {
   float* const partial = partials + blockIdx.x * width;
-  const auto columns = row_share<N>(width);
-  Fragment<float, N> sums{};
+  const auto columns = first_share<N>(width);
+  float sums[ELEMENTS] = {};
   for (auto rest = columns.after(1); rest.any(); rest = rest.after(1))
     rest.store(partial, [] { return 0; });
 
   for_each_item(rows, threadIdx.y, blockDim.y, [&](Index row, bool live) {
     const Index start = row * width;
-    const auto share = row_share<N>(live ? width : 0);
+    const auto share = first_share<N>(live ? width : 0);
     float squares = 0, p = 0;
     const auto add = [&](const auto& xs, const auto& dys, const auto& gammas) {
       squares += sum_of_squares<float>(xs);
@@ -94,11 +91,11 @@ rms_norm_backward(Index rows, Index width, const T* x, const T* gamma, const T* 
 
     const float r = inverse_rms(squares, width, eps);
     const float slope = r * r * (p / float(width));
-    const auto gradient = [=](float x, float dy, float gamma) { return r * (gamma * dy - x * slope); };
+    const auto gradient = [=](float x, float dy, float g) { return r * (g * dy - x * slope); };
     const auto summed = [=](float sum, float x, float dy) { return sum + dy * x * r; };
     share.store(dx + start, gradient, xs, dys, gammas);
 #pragma unroll
-    for (int e = 0; e < ELEMENTS; ++e) sums.stored(e) = summed(sums[e], xs[e], dys[e]);
+    for (int e = 0; e < ELEMENTS; ++e) sums[e] = summed(sums[e], xs[e], dys[e]);
     for (auto rest = share.after(1); rest.any(); rest = rest.after(1)) {
       const auto xs = rest.load(x + start), dys = rest.load(dy + start);
       rest.store(dx + start, gradient, xs, dys, rest.load(gamma));
@@ -107,16 +104,16 @@ rms_norm_backward(Index rows, Index width, const T* x, const T* gamma, const T* 
   });
 
 #pragma unroll
-  for (int e = 0; e < ELEMENTS; ++e) sums.stored(e) = sum_over_y(sums[e]);
+  for (int e = 0; e < ELEMENTS; ++e) sums[e] = sum_over_y(sums[e]);
   if (threadIdx.y == 0) columns.store(partial, [](float sum) { return sum; }, sums);
 }
 
-// ---- Columns. A block takes blockDim.x columns at a time, and blockDim.y threads share each.
+// ---- Columns. A block takes BLOCK_X columns at a time, and blockDim.y threads share each.
 
 // dgamma += the sum of the rows of `partials`, in FP32 and rounded once.
 template <class T>
 __global__ void add_partials(Index rows, Index width, const float* partials, T* dgamma) {
-  for_each_item(width, threadIdx.x, blockDim.x, [&](Index column, bool live) {
+  for_each_item(width, threadIdx.x, BLOCK_X, [&](Index column, bool live) {
     float sum = 0;
 #pragma unroll 8
     for (Index row = threadIdx.y; row < rows; row += blockDim.y)
@@ -133,7 +130,7 @@ __global__ void __launch_bounds__(MAX_THREADS)
 rms_norm_columns(Index outer, Index inner, Index stride, const X* __restrict__ x,
                  const S* __restrict__ scale, const S* __restrict__ bias, float eps,
                  Y* __restrict__ y, C* inv_rms) {
-  for_each_item(outer * stride / N, threadIdx.x, blockDim.x, [&](Index item, bool live) {
+  for_each_item(outer * stride / N, threadIdx.x, BLOCK_X, [&](Index item, bool live) {
     const Index column = item * N;
     const Index start = column / stride * inner * stride + column % stride;
     const Index end = live ? inner : 0;
@@ -142,7 +139,7 @@ rms_norm_columns(Index outer, Index inner, Index stride, const X* __restrict__ x
     for (Index i = threadIdx.y; i < end; i += blockDim.y) {
       const auto xs = load_pack<N>(x + start + i * stride);
 #pragma unroll
-      for (int k = 0; k < N; ++k) squares[k] += C(widen(xs.values[k])) * C(widen(xs.values[k]));
+      for (int k = 0; k < N; ++k) squares[k] += C(xs[k]) * C(xs[k]);
     }
 #pragma unroll
     for (int k = 0; k < N; ++k) {
@@ -154,7 +151,7 @@ rms_norm_columns(Index outer, Index inner, Index stride, const X* __restrict__ x
       const auto xs = load_pack<N>(x + start + i * stride);
       const C gain = widen(scale[i]), shift = bias ? widen(bias[i]) : 0;
       store_pack<N>(y + start + i * stride,
-                    [&](int k) { return C(widen(xs.values[k])) * r[k] * gain + shift; });
+                    [&](int k) { return C(xs[k]) * r[k] * gain + shift; });
     }
   });
 }
@@ -168,7 +165,7 @@ __device__ inline void write_partial(float squares, float* partials) {
 
 __device__ inline float inverse_rms_of(const float* partials, Index count, Index size, float eps) {
   float squares = 0;
-  for (Index i = threadIdx.x; i < count; i += THREADS) squares += partials[i];
+  for (Index i = threadIdx.x; i < count; i += BLOCK_X) squares += partials[i];
   return inverse_rms(sum_over_x(squares), size, eps);
 }
 

@@ -1,21 +1,40 @@
 // How threads move data. A group of threads covers a tile, each thread holding ELEMENTS of it in
 // registers as packs of N. The launch picks N: 16 bytes' worth where every pack is aligned, else 1.
-// THREADS, MAX_THREADS and ELEMENTS come from the compiler's command line.
+// MAX_THREADS, ELEMENTS and BLOCK_X come from the compiler's command line. BLOCK_X is blockDim.x,
+// which as a constant turns a thread's offsets into immediates.
 #pragma once
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 using Index = long long;
 
+// Plain bits, by their size in bytes. NVRTC may split a store of any other wide type.
+template <int BYTES> struct Raw { struct type { uint4 chunks[BYTES / 16]; }; };
+template <> struct Raw<8> { using type = unsigned long long; };
+template <> struct Raw<4> { using type = unsigned; };
+template <> struct Raw<2> { using type = unsigned short; };
+template <> struct Raw<1> { using type = unsigned char; };
+template <int BYTES> using Bits = typename Raw<BYTES>::type;
+
 template <class T>
 __device__ T widen(T value) { return value; }
 __device__ inline float widen(__half value) { return __half2float(value); }
 __device__ inline float widen(__nv_bfloat16 value) { return __bfloat162float(value); }
 
-// Neighbouring elements that one instruction loads or stores.
+// Neighbouring elements that one instruction loads or stores. Narrow ones are kept two or four to a
+// 32-bit word, or the compiler spends more instructions on shuffling them than on the op.
 template <class T, int N>
-struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
-  T values[N];
+struct alignas(Bits<sizeof(T) * N>) Pack {
+  using Word = Bits<(sizeof(T) < 4 && sizeof(T) * N >= 4) ? 4 : sizeof(T)>;
+  static constexpr int PER_WORD = sizeof(Word) / sizeof(T);
+  Word words[N / PER_WORD];
+
+  __device__ auto operator[](int k) const {
+    const Word word = words[k / PER_WORD];
+    T values[PER_WORD];
+    memcpy(values, &word, sizeof word);
+    return widen(values[k % PER_WORD]);
+  }
 };
 
 template <int N, class T>
@@ -26,10 +45,12 @@ __device__ Pack<T, N> load_pack(const T* address) {
 // Stores value(0) to value(N - 1). This conversion to T is an op's one rounding.
 template <int N, class T, class F>
 __device__ void store_pack(T* address, F value) {
-  Pack<T, N> pack;
+  T values[N];
 #pragma unroll
-  for (int k = 0; k < N; ++k) pack.values[k] = T(value(k));
-  *reinterpret_cast<Pack<T, N>*>(address) = pack;
+  for (int k = 0; k < N; ++k) values[k] = T(value(k));
+  Bits<sizeof values> bits;
+  memcpy(&bits, values, sizeof values);
+  *reinterpret_cast<decltype(bits)*>(address) = bits;
 }
 
 // One thread's elements of a tile.
@@ -37,8 +58,7 @@ template <class T, int N>
 struct Fragment {
   Pack<T, N> packs[ELEMENTS / N];
 
-  __device__ T& stored(int e) { return packs[e / N].values[e % N]; }
-  __device__ auto operator[](int e) const { return widen(packs[e / N].values[e % N]); }
+  __device__ auto operator[](int e) const { return packs[e / N][e % N]; }
 };
 
 // A vector read as a matrix that has it in every row.
@@ -48,17 +68,22 @@ struct EveryRow {
   Index width;
 };
 
-// Where one thread's packs of a tile lie: at first, first + step, ..., as far as they are below end.
+// Where one thread's packs of a tile lie: at first, first + step(), and so on below end.
 // Threads take packs in turn, so a warp's accesses are contiguous for any N.
 template <int N>
 struct Share {
   Index first;
-  int step;
   Index end;
 
+  __device__ static int step() { return BLOCK_X * N; }
   __device__ bool any() const { return first < end; }
+  __device__ bool holds(int p) const {
+    // Capped, so that each pack costs a 32-bit comparison.
+    const Index left = end - first;
+    return p * step() < int(left < BLOCK_X * ELEMENTS ? left : BLOCK_X * ELEMENTS);
+  }
   __device__ Share after(Index tiles) const {
-    return {first + tiles * step * (ELEMENTS / N), step, end};
+    return {first + tiles * BLOCK_X * ELEMENTS, end};
   }
 
   // Elements past the end read as zero.
@@ -67,7 +92,7 @@ struct Share {
     Fragment<T, N> fragment{};
 #pragma unroll
     for (int p = 0; p < ELEMENTS / N; ++p)
-      if (p * step < end - first) fragment.packs[p] = load_pack<N>(array + first + p * step);
+      if (holds(p)) fragment.packs[p] = load_pack<N>(array + first + p * step());
     return fragment;
   }
 
@@ -75,7 +100,7 @@ struct Share {
   __device__ Fragment<T, N> load(EveryRow<T> matrix) const {
     Fragment<T, N> fragment;
     Index column = first % matrix.width;
-    const Index advance = step % matrix.width;
+    const Index advance = step() % matrix.width;
 #pragma unroll
     for (int p = 0; p < ELEMENTS / N; ++p) {
       fragment.packs[p] = load_pack<N>(matrix.vector + column);
@@ -90,15 +115,19 @@ struct Share {
   __device__ void store(T* array, F f, const Fragments&... inputs) const {
 #pragma unroll
     for (int p = 0; p < ELEMENTS / N; ++p)
-      if (p * step < end - first)
-        store_pack<N>(array + first + p * step, [&](int k) { return f(inputs[p * N + k]...); });
+      if (holds(p))
+        store_pack<N>(array + first + p * step(), [&](int k) { return f(inputs[p * N + k]...); });
   }
 };
 
-// This thread's share of tile number blockIdx.x of a flat array, in a block of THREADS.
+// This thread's share of an array's first tile, which BLOCK_X threads cover.
+template <int N>
+__device__ Share<N> first_share(Index size) { return {threadIdx.x * N, size}; }
+
+// The same for tile number blockIdx.x.
 template <int N>
 __device__ Share<N> block_share(Index size) {
-  return Share<N>{threadIdx.x * N, THREADS * N, size}.after(blockIdx.x);
+  return first_share<N>(size).after(blockIdx.x);
 }
 
 // y[i] = f(inputs[i]...) for each i below size, in a grid of any size.

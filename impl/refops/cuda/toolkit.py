@@ -12,7 +12,8 @@ from refops.cuda.device import DEFINES, SOURCES, Kernel, UnavailableError
 INSTALL = "install opconform's `cuda` extra"
 
 # Spelled out because the contract rests on them: subnormals are kept, and / and sqrt are IEEE's.
-OPTIONS = ("--std=c++17", "--ftz=false", "--prec-div=true", "--prec-sqrt=true", *DEFINES)
+NUMERICS = ("--ftz=false", "--prec-div=true", "--prec-sqrt=true")
+OPTIONS = ("--std=c++17", "--ptxas-options=--verbose", *NUMERICS, *DEFINES)
 
 
 class Binary(NamedTuple):
@@ -68,9 +69,9 @@ def _output(program: object, kind: str) -> bytes:
     return bytes(output)
 
 
-def compile_for_gpu(kernel: Kernel, architecture: str) -> Binary:
+def compile_for_gpu(kernel: Kernel, block_x: int, architecture: str) -> Binary:
     """Compile for an architecture such as "sm_80". CuPy's own compilation flushes subnormals."""
-    options = [*OPTIONS, f"--gpu-architecture={architecture}", "--ptxas-options=--verbose"]
+    options = [*OPTIONS, f"-DBLOCK_X={block_x}", f"--gpu-architecture={architecture}"]
     includes = [f"-I{folder}" for folder in (SOURCES, *include_folders())]
     expression = kernel.expression.encode()
 

@@ -32,11 +32,14 @@ Word shuffle_xor(Word value, unsigned lane_mask);
 
 using emulation::blockDim, emulation::blockIdx, emulation::gridDim, emulation::threadIdx;
 
-// The linker marks the ends of a section, so the scheduler can poison it and give each block a copy.
+// The linker marks the ends of a section, so the scheduler can give each block a poisoned copy.
 #undef __shared__
 #define __shared__ __attribute__((section("shared_memory")))
 extern "C" char __start_shared_memory[] __attribute__((weak, visibility("hidden")));
 extern "C" char __stop_shared_memory[] __attribute__((weak, visibility("hidden")));
+
+// One build serves every block shape.
+#define BLOCK_X blockDim.x
 
 #undef __launch_bounds__
 #define __launch_bounds__(...)

@@ -1,0 +1,93 @@
+"""The code that NVRTC makes for real GPUs, read without running it."""
+
+import re
+
+import numpy as np
+import pytest
+
+from refops.cuda import toolkit
+from refops.cuda.host import Host
+from refops.cuda.ops import TILE, Ops
+from refops.dtypes import BF16, FP16, FP32, FP64, INT8
+
+
+class Recorder(Host):
+    def __init__(self):
+        self.recorded = set()
+
+    def launch(self, kernel, blocks, block, arguments, cooperative=False):
+        self.recorded.add((kernel, block.x))
+
+
+def launches(dtype, width):
+    """Every kernel that the 13 ops launch on rows of this width."""
+    recorder = Recorder()
+    ops = Ops(recorder)
+    x, v = np.empty((3, width), dtype), np.empty(width, dtype)
+    ops.clamp(x, 0, 1)
+    ops.mul_inplace(x, x)
+    ops.div_inplace(x, x)
+    ops.axpby_inplace(x, x, 1, 1)
+    ops.threshold_u8(x, 0, np.empty(x.shape, INT8))
+    for other in (FP32, FP16, BF16):
+        ops.cast(x, np.empty(x.shape, other))
+    ops.add_row_bias_inplace(x, v)
+    ops.modulate(x, v, v, x)
+    ops.broadcast_mul(x, v, x)
+    ops.rms_norm_forward(x, v, 0, x)
+    ops.rms_norm_backward(x, v, x, 0, x, v)
+    for vector in (v, x.ravel()):
+        ops.rms_norm_vector(vector, 1, 0, 0, vector)
+    for tensor in (x[:, :, None], x[None]):
+        ops.rms_norm_strided(tensor, v, v, 0, tensor, None, FP32)
+    return recorder.recorded
+
+
+def fp64_launches(width):
+    recorder = Recorder()
+    x, v = np.empty((3, width), FP64), np.empty(width, FP64)
+    for tensor in (x[:, :, None], x[None]):
+        Ops(recorder).rms_norm_strided(tensor, v, v, 0, tensor, None, FP64)
+    return recorder.recorded
+
+
+WIDTH = 2 * TILE
+LAUNCHES = sorted(
+    set().union(
+        *(launches(dtype, WIDTH) for dtype in (FP32, FP16, BF16)),
+        launches(BF16, WIDTH - 1),
+        fp64_launches(WIDTH),
+        fp64_launches(WIDTH - 1),
+    ),
+    key=lambda launch: launch[0].expression,
+)
+
+
+def test_every_kernel_in_the_sources_is_checked():
+    sources = "".join(file.read_text("utf-8") for file in toolkit.SOURCES.glob("*.cu"))
+    defined = re.findall(r"__global__ void\s+(?:__launch_bounds__\S+\s+)?(\w+)", sources)
+    assert set(defined) == {kernel.name for kernel, _ in LAUNCHES}
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize(("kernel", "block_x"), LAUNCHES, ids=[k.expression for k, _ in LAUNCHES])
+def test_compiled_code(kernel, block_x, architecture):
+    binary = toolkit.compile_for_gpu(kernel, block_x, architecture)
+    log, ptx = binary.log.read_text(), binary.ptx.read_text()
+    assert f"for '{architecture}'" in log
+    assert "warning" not in log
+    assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
+    assert not re.search(r"\.ftz|\.approx|div\.full", ptx)
+    if not re.match("axpby|modulate|rms_norm|vector", kernel.name):
+        assert "fma." not in ptx
+
+    pack, *dtypes = kernel.parameters
+    if isinstance(pack, int) and pack > 1:
+        accesses = re.findall(r"(ld|st)\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)", ptx)
+        sizes = [(kind, int(count or 1) * int(bits) // 8) for kind, count, bits in accesses]
+        assert ("ld", pack * dtypes[0].itemsize) in sizes
+        # Only a sum, an r or a column's scale moves alone, and these kernels have none in memory.
+        if kernel.family != "rms_norm" or kernel.name.endswith("ward"):
+            stored = 1 if kernel.name == "threshold_u8" else dtypes[-1].itemsize
+            assert min(size for kind, size in sizes if kind == "ld") == pack * dtypes[0].itemsize
+            assert min(size for kind, size in sizes if kind == "st") == pack * stored

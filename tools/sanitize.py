@@ -1,0 +1,87 @@
+"""Run the conformance suite on the CUDA kernels under memory checkers.
+
+    python tools/sanitize.py [arguments of `opconform run`, such as --op cast]
+
+The emulation runs under AddressSanitizer and UBSan, once in each warp order. A GPU, if there is
+one, runs under each tool of compute-sanitizer.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import refops.cuda
+from refops.cuda.device import UnavailableError
+
+FLAGS = "-g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+# Python never frees everything, and the fibers have stacks of their own.
+ASAN_OPTIONS = "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1"
+GPU_TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
+OPCONFORM = str(Path(sysconfig.get_path("scripts"), "opconform"))
+
+
+def _library(name: str) -> str:
+    if shutil.which("g++") is None:
+        raise UnavailableError("no g++ on the PATH")
+    command = ["g++", f"-print-file-name={name}"]
+    path = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    if path == name:
+        raise UnavailableError(f"g++ has no {name}")
+    return path
+
+
+def sanitized_environment() -> dict[str, str]:
+    """The variables under which Python builds and can load the sanitized emulation."""
+    return {
+        "REFOPS_EMULATION_FLAGS": FLAGS,
+        # ASan must come first, and finds the real __cxa_throw only if that is loaded with it.
+        "LD_PRELOAD": f"{_library('libasan.so')} {_library('libstdc++.so')}",
+        "ASAN_OPTIONS": ASAN_OPTIONS,
+        "UBSAN_OPTIONS": "print_stacktrace=1:abort_on_error=1",
+    }
+
+
+def _verdict(command: Sequence[str], variables: Mapping[str, str]) -> str:
+    status = subprocess.run(command, env={**os.environ, **variables}).returncode
+    return f"FAILED with exit status {status}" if status else "passed"
+
+
+def _on_host(order: str, arguments: Sequence[str]) -> str:
+    try:
+        variables = {**sanitized_environment(), "REFOPS_WARP_ORDER": order}
+    except UnavailableError as reason:
+        return f"not run: {reason}"
+    return _verdict([OPCONFORM, "run", "--port", "refops.cuda.emulated", *arguments], variables)
+
+
+def _on_gpu(tool: str, arguments: Sequence[str]) -> str:
+    try:
+        refops.cuda.self_check()
+    except UnavailableError as reason:
+        return f"not run: {reason}"
+    program = shutil.which("compute-sanitizer")
+    if program is None:
+        return "not run: no compute-sanitizer on the PATH"
+    checker = [program, f"--tool={tool}", "--target-processes=all", "--error-exitcode=1"]
+    return _verdict([*checker, OPCONFORM, "run", "--port", "refops.cuda", *arguments], {})
+
+
+def main(arguments: Sequence[str]) -> int:
+    """0 if both emulated runs passed and no GPU run failed."""
+    host = {
+        f"emulated, ASan and UBSan, warps {order}": _on_host(order, arguments)
+        for order in ("ascending", "descending")
+    }
+    gpu = {f"GPU, compute-sanitizer {tool}": _on_gpu(tool, arguments) for tool in GPU_TOOLS}
+    for run, verdict in (host | gpu).items():
+        print(f"{run}: {verdict}")
+    gpu_failed = any(verdict.startswith("FAILED") for verdict in gpu.values())
+    return int(gpu_failed or set(host.values()) != {"passed"})
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
