@@ -25,8 +25,8 @@ and four times as long as the best peer sits out the later rounds. JAX is waited
 call. In-place ops are timed on operands that keep their values finite and normal however often they
 repeat. On a GPU, batches are timed with CUDA events.
 
-**Ceiling.** The faster of a threaded `memcpy` and a threaded copy loop, or a device-to-device copy,
-that reads plus writes as many bytes as the op must, each array counted once for each direction.
+**Ceiling.** The fastest of a threaded `memcpy`, a threaded loop and a one-thread copy, or on a GPU a
+device-to-device copy. It moves as many bytes as the op, each array counted once in each direction.
 An op that works in place or mostly reads can beat it. `rms_norm_vector` must read x twice, so it
 cannot reach it once x outgrows the cache.
 

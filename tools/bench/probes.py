@@ -1,4 +1,4 @@
-"""Measurements of refops alone. All but the last two functions run in a worker."""
+"""Measurements of refops alone. `probe` runs each of them in a worker."""
 
 import ctypes
 import importlib
@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from bench import timing
 from bench.cells import SHAPES, Cell
@@ -22,12 +21,17 @@ def public(cell: Cell) -> timing.Run:
     return bind(cell, cell.arguments(steady=True)).run
 
 
+def in_turns(*runs: timing.Run) -> list[float]:
+    rounds = [[timing.turn(run) for run in runs] for _ in range(8)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
 def front_seconds(op: str, dtype: str) -> float:
     cell = Cell(op, dtype, (1, 16))
     kernel = getattr(importlib.import_module("refops.jit"), op)
-    runs = public(cell), partial(kernel, *cell.port_arguments(cell.arguments(steady=True)))
-    whole, bare = zip(*([timing.turn(run) for run in runs] for _ in range(6)), strict=True)
-    return float(min(whole) - min(bare))
+    arguments = cell.port_arguments(cell.arguments(steady=True))
+    whole, bare = in_turns(public(cell), partial(kernel, *arguments))
+    return whole - bare
 
 
 def first_call_seconds(op: str, dtype: str) -> float:
@@ -61,11 +65,8 @@ def extra_bytes(op: str, dtype: str) -> int:
 
 
 def growth(op: str, dtype: str) -> float:
-    def seconds(rows: int) -> float:
-        run = public(Cell(op, dtype, (rows, WIDTH)))
-        return min(timing.turn(run) for _ in range(6))
-
-    return seconds(10 * ROWS) / seconds(ROWS)
+    usual, tenfold = in_turns(*(public(Cell(op, dtype, (n * ROWS, WIDTH))) for n in (1, 10)))
+    return tenfold / usual
 
 
 def synchronises(op: str, dtype: str) -> bool:

@@ -26,11 +26,15 @@ def threaded_loop(src: Array, dst: Array) -> None:
         dst[i] = src[i]
 
 
+def unthreaded(src: Array, dst: Array) -> None:
+    dst[...] = src
+
+
 def ways(cell: Cell) -> Ways:
     size = cell.traffic // 2
     if cell.device == "cuda":
         return {"device to device": partial(on_gpu, size)}
-    copies = {"memcpy": threaded_memcpy, "loop": threaded_loop}
+    copies = {"memcpy": threaded_memcpy, "loop": threaded_loop, "one thread": unthreaded}
     return {name: partial(on_cpu, copy, size) for name, copy in copies.items()}
 
 
