@@ -7,7 +7,7 @@ from refops.jit.cache import inline
 from refops.jit.elementwise import product
 from refops.jit.kernel import THREADED, kernel
 from refops.jit.simd import Lanes
-from refops.jit.sweep import look_ahead, map_rows
+from refops.jit.sweep import map_rows
 
 _NARROW, _TILED = 256, 2048  # rows up to the one width are joined into rows of about the other
 
@@ -42,9 +42,9 @@ def add_row_bias_inplace(y: Matrix, bias: Vector) -> None:
 def modulate(x: Matrix, scale: Vector, shift: Vector, y: Matrix) -> None:
     key = x.dtype, scale.dtype, shift.dtype, y.dtype
     scale, shift = _tiled(scale, x.size), _tiled(shift, x.size)
-    _modulate(key, x.size, 1, scale.size, look_ahead(y), y, x, scale, shift)
+    _modulate(key, x.size, 1, scale.size, y.nbytes, y, x, scale, shift)
 
 
 def broadcast_mul(x: Matrix, v: Vector, y: Matrix) -> None:
     v = _tiled(v, x.size)
-    _broadcast_mul((x.dtype, v.dtype, y.dtype), x.size, 1, v.size, look_ahead(y), y, x, v)
+    _broadcast_mul((x.dtype, v.dtype, y.dtype), x.size, 1, v.size, y.nbytes, y, x, v)

@@ -4,7 +4,7 @@ from refops.dtypes import FLOATS_AND_INT8, Array
 from refops.jit.cache import inline
 from refops.jit.kernel import kernel
 from refops.jit.simd import Lanes, Memory, copy
-from refops.jit.sweep import look_ahead, map_rows
+from refops.jit.sweep import map_rows
 
 
 @inline
@@ -25,4 +25,4 @@ def cast(src: Array, dst: Array) -> None:
     if src.dtype == dst.dtype:
         _copy(src.dtype, src.size, 1, dst, src)
     else:
-        _convert((src.dtype, dst.dtype), src.size, 1, src.size, look_ahead(dst), dst, src)
+        _convert((src.dtype, dst.dtype), src.size, 1, src.size, dst.nbytes, dst, src)

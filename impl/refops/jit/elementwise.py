@@ -4,7 +4,7 @@ from refops.dtypes import FLOATS_AND_INT8, Array
 from refops.jit.cache import inline
 from refops.jit.kernel import kernel
 from refops.jit.simd import Lanes, if_greater
-from refops.jit.sweep import look_ahead, map_rows
+from refops.jit.sweep import map_rows
 
 
 @inline
@@ -57,4 +57,4 @@ def axpby_inplace(y: Array, x: Array, a: float, b: float) -> None:
 
 
 def threshold_u8(x: Array, t: float, y: Array) -> None:
-    _threshold((x.dtype, y.dtype), x.size, 1, x.size, look_ahead(y), y, x, float(t))
+    _threshold((x.dtype, y.dtype), x.size, 1, x.size, y.nbytes, y, x, float(t))

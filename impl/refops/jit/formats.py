@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from llvmlite import ir
+from numba.core import cgutils
 from numba.core.registry import cpu_target
 
 from refops.dtypes import BF16, FP16, FP32, FP64, INT8, DType
@@ -19,6 +20,12 @@ Builder = Value = Any
 
 _MAGNITUDE, _INFINITY = 0x7FFF_FFFF, 0x7F80_0000
 _REBIAS = (127 - 15) << 23  # the difference of the exponent biases of FP32 and FP16
+_SUBNORMAL = 1 << 4 | 1 << 7  # of either sign, in the mask that llvm.is.fpclass takes
+
+
+class _BFloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,12 @@ class Format:
     exact: ir.VectorType  # holds every stored value
     widen: Callable[[Builder, Value], Value]
     narrow: Callable[[Builder, Value], Value]
+
+
+def call_external(b: Builder, name: str, result: ir.Type, *args: Value) -> Value:
+    """Calls a C function or an LLVM intrinsic."""
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return b.call(cgutils.get_or_insert_function(b.module, signature, name), args)
 
 
 def _same(b: Builder, v: Value) -> Value:
@@ -45,10 +58,24 @@ def _widen_bf16(b: Builder, v: Value) -> Value:
     return b.bitcast(b.shl(b.zext(v, I32), I32(16)), F32)
 
 
-def _narrow_bf16(b: Builder, v: Value) -> Value:
-    # In integers, because the hardware's conversion flushes subnormals.
+def _narrow_bf16_in_software(b: Builder, v: Value) -> Value:
     rounded = _shift_to_even(b, b.bitcast(v, I32), 16)
     return b.trunc(b.select(b.fcmp_unordered("uno", v, v), I32(0x7FC0), rounded), I16)
+
+
+def _narrow_bf16(b: Builder, v: Value) -> Value:
+    """The hardware's conversion flushes subnormals, so a vector with one goes the long way."""
+    flags = ir.VectorType(ir.IntType(1), LANES)
+    tiny = call_external(b, f"llvm.is.fpclass.v{LANES}f32", flags, v, I32.element(_SUBNORMAL))
+    result = cgutils.alloca_once(b, I16)
+    with b.if_else(cgutils.is_true(b, b.bitcast(tiny, ir.IntType(LANES))), likely=False) as arms:
+        with arms[0]:
+            b.store(_narrow_bf16_in_software(b, v), result)
+        with arms[1]:
+            bfloats = ir.VectorType(_BFloat(), LANES)
+            rounded = call_external(b, "llvm.x86.avx512bf16.cvtneps2bf16.512", bfloats, v)
+            b.store(b.bitcast(rounded, I16), result)
+    return b.load(result)
 
 
 def _widen_fp16(b: Builder, v: Value) -> Value:
@@ -81,19 +108,21 @@ def _narrow_fp16_in_software(b: Builder, v: Value) -> Value:
     return b.trunc(b.or_(half, b.lshr(b.xor(bits, size), I32(16))), I16)
 
 
-def fp16_format(triple: str, features: str) -> Format:
-    """FP16 for a target. Without hardware for it LLVM calls a routine that no process has."""
-    if triple.startswith(("aarch64", "arm64")) or {"+avx", "+f16c"} <= set(features.split(",")):
-        return Format(I16, F32, _widen_fp16, _narrow_fp16)
-    return Format(I16, F32, _widen_fp16_in_software, _narrow_fp16_in_software)
+def formats_for(triple: str, features: str) -> dict[DType, Format]:
+    """Without hardware for FP16, LLVM would call a routine that the process does not have."""
+    has = set(features.split(",")).issuperset
+    fp16 = _widen_fp16_in_software, _narrow_fp16_in_software
+    if triple.startswith(("aarch64", "arm64")) or has({"+avx", "+f16c"}):
+        fp16 = _widen_fp16, _narrow_fp16
+    bf16 = _narrow_bf16 if has({"+avx", "+avx512f", "+avx512bf16"}) else _narrow_bf16_in_software
+    return {
+        FP64: Format(F64, F64, _same, _same),
+        FP32: Format(F32, F32, _same, _same),
+        FP16: Format(I16, F32, *fp16),
+        BF16: Format(I16, F32, _widen_bf16, bf16),
+        INT8: Format(I8, F32, lambda b, v: b.sitofp(v, F32), lambda b, v: b.fptosi(v, I8)),
+    }
 
 
 TARGET = _TRIPLE, _CPU, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
-
-FORMATS: dict[DType, Format] = {
-    FP64: Format(F64, F64, _same, _same),
-    FP32: Format(F32, F32, _same, _same),
-    FP16: fp16_format(_TRIPLE, _FEATURES),
-    BF16: Format(I16, F32, _widen_bf16, _narrow_bf16),
-    INT8: Format(I8, F32, lambda b, v: b.sitofp(v, F32), lambda b, v: b.fptosi(v, I8)),
-}
+FORMATS = formats_for(_TRIPLE, _FEATURES)

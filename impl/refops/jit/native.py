@@ -8,8 +8,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
-from refops.jit.formats import Builder, Value
-from refops.jit.simd import Definition, call_external
+from refops.jit.formats import Builder, Value, call_external
+from refops.jit.simd import Definition
 
 MAX_ARGUMENTS = 12
 _INT, _WORD, _POINTER = ir.IntType(32), ir.IntType(64), cgutils.voidptr_t

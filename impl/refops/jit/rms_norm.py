@@ -8,14 +8,17 @@ from refops.dtypes import COMPUTE, FLOATS_AND_FP64, FP32, Array, DType, Matrix, 
 from refops.jit.cache import inline
 from refops.jit.formats import LANES
 from refops.jit.kernel import THREADED, Kernel, kernel, step
+from refops.jit.pool import POOL
 from refops.jit.simd import (
     SCRATCH,
     Lanes,
     Memory,
     Operand,
+    Place,
     element,
     lane_groups,
     load,
+    load_each,
     permute,
     repeat,
     scratch,
@@ -51,10 +54,25 @@ def _sum_squares(x: Memory, start: int, stop: int) -> Lanes:
     while start + 2 * LANES <= stop:
         u, v = load(x, start, LANES), load(x, start + LANES, LANES)
         even, odd, start = even + u * u, odd + v * v, start + 2 * LANES
-    while start < stop:
-        v = load(x, start, stop - start)
+    if start + LANES <= stop:
+        v = load(x, start, LANES)
         even, start = even + v * v, start + LANES
+    if start < stop:
+        v = load(x, start, stop - start)
+        odd += v * v
     return total(even + odd)
+
+
+@inline
+def _invert(
+    block: Memory, count: int, width: int, eps: float, inv_rms: Memory, at: int, keep: int
+) -> None:
+    """Turns the sums of squares in `block` into r, and keeps a copy in inv_rms from `at` on."""
+    for k in range(0, count, LANES):
+        r = _inverse_rms(load(block, k, count - k), width, eps)
+        store(block, k, LANES, r)
+        if keep:
+            store(inv_rms, at + k, count - k, r)
 
 
 @inline
@@ -68,7 +86,7 @@ def _rows(
     start: int,
     stop: int,
     width: int,
-    ahead: int,
+    written: int,
     known: float,
     eps: float,
     x: Memory,
@@ -77,16 +95,27 @@ def _rows(
     keep: int,
     *vectors: Operand,
 ) -> None:
-    """Normalises whole rows, or a piece of one whose sum of squares is `known`."""
+    """Normalises whole rows, or a piece of one whose sum of squares is `known`.
+
+    Narrow rows go in batches, which share the square root and the divisions.
+    """
+    block, batch = scratch(x), max(1, SCRATCH // width)
     row, j = divmod(start, width)
-    while start < stop:
-        count = min(stop - start, width)
-        squares = _sum_squares(x, start, start + width) if known == _UNKNOWN else repeat(x, known)
-        r = _inverse_rms(squares, width, eps)
-        if keep:
-            store(inv_rms, row, 1, r)
-        sweep(formula, y, (x,), (r, *vectors), start, j, count, ahead)
-        start, row = start + width, row + 1
+    last, count = (stop - 1) // width + 1, min(stop - start, width)
+    ahead = look_ahead(written, batch * width)
+    while row < last:
+        rows = min(batch, last - row)
+        for k in range(rows):
+            first = (row + k) * width
+            squares = (
+                _sum_squares(x, first, first + width) if known == _UNKNOWN else repeat(x, known)
+            )
+            store(block, k, 1, squares)
+        _invert(block, rows, width, eps, inv_rms, row, keep and j == 0)
+        for k in range(rows):
+            operands = (element(block, k), *vectors)
+            sweep(formula, y, (x,), operands, (row + k) * width + j, j, count, ahead)
+        row += rows
 
 
 @inline
@@ -132,7 +161,7 @@ def _columns(
     stop: int,
     inner: int,
     stride: int,
-    ahead: int,
+    written: int,
     eps: float,
     x: Memory,
     y: Memory,
@@ -143,6 +172,7 @@ def _columns(
 ) -> None:
     """For a greater stride: takes the outer × stride columns in blocks, one lane to a column."""
     block = scratch(x)  # the sums of squares, and then r
+    ahead = look_ahead(written, 2 * stride)
     column, last = start // inner, stop // inner
     while column < last:
         outer, s = divmod(column, stride)
@@ -154,11 +184,7 @@ def _columns(
                     v = load(x, first + i * stride + j, count - j)
                     sums += v * v
                 store(block, j, LANES, sums)
-        for j in range(0, count, LANES):
-            r = _inverse_rms(load(block, j, LANES), inner, eps)
-            store(block, j, LANES, r)
-            if keep:
-                store(inv_rms, column + j, count - j, r)
+        _invert(block, count, inner, eps, inv_rms, column, keep)
         for i in range(inner):
             vectors = block, element(scale, i), element(bias, i)
             sweep(formula, y, (x,), vectors, first + i * stride, 0, count, ahead)
@@ -166,7 +192,9 @@ def _columns(
 
 
 @inline
-def _gradient(x: Lanes, dy: Lanes, gamma: Lanes, r: Lanes, c: Lanes) -> Lanes:
+def _gradient(x: Lanes, dy: Lanes, gamma: Lanes, r: Lanes, c: Lanes, sums: Place) -> Lanes:
+    """Gives dx, and adds dy·x·r to the sums for dgamma. Lanes past the row's end add 0."""
+    store(sums[0], sums[1], LANES, load(sums[0], sums[1], LANES) + dy * x * r)
     return r * (gamma * dy - x * c)
 
 
@@ -177,7 +205,8 @@ def _backward_rows(
     stop: int,
     width: int,
     step: int,
-    ahead: int,
+    pitch: int,
+    written: int,
     eps: float,
     x: Memory,
     gamma: Memory,
@@ -185,36 +214,42 @@ def _backward_rows(
     dx: Memory,
     sums: Memory,
 ) -> None:
-    """Writes dx, and the sum of dy·x·r over these rows to this part's row of `sums`."""
-    own = start // step * width
-    for first in range(start, stop, width):
-        squares = p = repeat(x, 0)
-        for j in range(0, width, LANES):
-            v = load(x, first + j, width - j)
-            squares += v * v
-            p += v * load(dy, first + j, width - j) * load(gamma, j, width - j)
-        r = _inverse_rms(total(squares), width, eps)
-        c = r * r * total(p) / width
-        sweep(formula, dx, (x, dy), (gamma, r, c), first, 0, width, ahead)
-        for j in range(0, width, LANES):
-            t = load(dy, first + j, width - j) * load(x, first + j, width - j) * r
-            store(
-                sums,
-                own + j,
-                width - j,
-                t if first == start else load(sums, own + j, width - j) + t,
-            )
+    """Writes dx, and the sums of dy·x·r over these rows to this part's row of `sums`."""
+    own = start // step * pitch
+    for j in range(0, pitch, LANES):
+        store(sums, own + j, LANES, repeat(x, 0))
+    rs, cs, batch = scratch(x), scratch(x), max(1, SCRATCH // width)
+    ahead = look_ahead(written, batch * width)
+    while start < stop:
+        rows = min(batch, (stop - start) // width)
+        for k in range(rows):
+            first = start + k * width
+            squares = p = repeat(x, 0)
+            for j in range(0, width, LANES):
+                v, d = load_each((x, dy), first + j, width - j)
+                squares += v * v
+                p += v * d * load(gamma, j, width - j)
+            store(rs, k, 1, total(squares))
+            store(cs, k, 1, total(p))
+        for k in range(0, rows, LANES):
+            r = _inverse_rms(load(rs, k, rows - k), width, eps)
+            store(rs, k, LANES, r)
+            store(cs, k, LANES, r * r * load(cs, k, rows - k) / width)
+        for k in range(rows):
+            operands = gamma, element(rs, k), element(cs, k), (sums, own)
+            sweep(formula, dx, (x, dy), operands, start + k * width, 0, width, ahead)
+        start += rows * width
 
 
 @inline
 def _add_parts(
-    _: None, start: int, stop: int, width: int, parts: int, sums: Memory, dgamma: Memory
+    _: None, start: int, stop: int, pitch: int, parts: int, sums: Memory, dgamma: Memory
 ) -> None:
     """dgamma += the rows of `sums`, with one rounding."""
     for j in range(start, stop, LANES):
         v = load(dgamma, j, stop - j)
         for part in range(parts):
-            v += load(sums, part * width + j, stop - j)
+            v += load(sums, part * pitch + j, LANES)
         store(dgamma, j, stop - j, v)
 
 
@@ -244,8 +279,7 @@ def _normalise(
         sums = np.empty(-(-size // each), inv_rms.dtype)
         _squares((x.dtype, sums.dtype), size, 1, each, x, sums)
         unit, known = 1, sum(sums.tolist())
-    ahead = look_ahead(y)
-    rows(key, size, unit, width, ahead, known, float(eps), x, y, inv_rms, inv_rms.size, *vectors)
+    rows(key, size, unit, width, y.nbytes, known, float(eps), x, y, inv_rms, inv_rms.size, *vectors)
 
 
 def rms_norm_forward(x: Matrix, gamma: Vector, eps: float, y: Matrix) -> None:
@@ -257,12 +291,15 @@ def rms_norm_backward(
     x: Matrix, gamma: Vector, dy: Matrix, eps: float, dx: Matrix, dgamma: Vector
 ) -> None:
     size, width = x.size, gamma.size
-    each = step(size, width) if size else 1
-    parts = -(-size // each)
-    sums = np.empty(parts * width, FP32)
+    # Each part has a row of sums, so where there are rows enough it takes several.
+    unit = width * 4 if size >= width * 4 * POOL.threads else width
+    each = step(size, unit) if size >= THREADED else size + 1
+    # Room for whole vectors at the row's end, and a cache line between parts.
+    parts, pitch = -(-size // each), (width // LANES + 3) * LANES
+    sums = np.empty(parts * pitch, FP32)
     key = x.dtype, gamma.dtype, dy.dtype, dx.dtype
-    _backward(key, size, width, width, each, look_ahead(dx), float(eps), x, gamma, dy, dx, sums)
-    _dgamma(dgamma.dtype, min(size, width), 1, width, parts, sums, dgamma)
+    _backward(key, size, unit, width, each, pitch, dx.nbytes, float(eps), x, gamma, dy, dx, sums)
+    _dgamma(dgamma.dtype, min(size, width), 1, pitch, parts, sums, dgamma)
 
 
 def rms_norm_vector(x: Vector, gamma: float, beta: float, eps: float, y: Vector) -> None:
@@ -291,4 +328,4 @@ def rms_norm_strided(
     if stride <= LANES:
         _strided_slabs(key, x.size, inner * stride, inner, stride, *args)
     else:
-        _strided_columns(key, x.size, inner * min(stride, 128), inner, stride, look_ahead(y), *args)
+        _strided_columns(key, x.size, inner * min(stride, 128), inner, stride, y.nbytes, *args)

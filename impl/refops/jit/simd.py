@@ -14,12 +14,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from refops.dtypes import DType
-from refops.jit.formats import F32, FORMATS, I32, LANES, Builder, Value
+from refops.jit.formats import F32, FORMATS, I32, LANES, Builder, Value, call_external
 
 # For annotations of compiled code, whose types are Numba's business.
 Lanes: TypeAlias = Any
 Memory: TypeAlias = Any
-Operand: TypeAlias = Any  # `Memory`, or a number or `Lanes` that is the same at every index
+Place: TypeAlias = tuple[Memory, int]  # a memory and an index in it
+Operand: TypeAlias = Any  # `Memory`, a `Place`, or a number or `Lanes`
 Definition: TypeAlias = tuple[Any, Callable[..., Value]]
 
 SCRATCH = 1024
@@ -50,12 +51,6 @@ class _LanesModel(models.PrimitiveModel):
 
 
 register_model(MemoryType)(models.OpaqueModel)
-
-
-def call_external(b: Builder, name: str, result: ir.Type, *args: Value) -> Value:
-    """Calls a C function or an LLVM intrinsic."""
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return b.call(cgutils.get_or_insert_function(b.module, signature, name), args)
 
 
 def _suffix(vector: ir.VectorType) -> str:
@@ -171,7 +166,10 @@ def permute(typing: Any, lanes: Any, sources: Any) -> Definition:
     """In each lane k, the lane whose number is sources[k]."""
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        result, numbers = args[0], b.fptosi(args[1], I32)
+        # LLVM makes one instruction of this, unless it has first hoisted or shared its pieces.
+        slot = cgutils.alloca_once_value(b, b.fptosi(args[1], I32))
+        b.asm(ir.FunctionType(ir.VoidType(), [slot.type]), "", "r,~{memory}", [slot], True)
+        result, numbers = args[0], b.load(slot)
         for k in map(_INT, range(LANES)):
             value = b.extract_element(args[0], b.extract_element(numbers, k))
             result = b.insert_element(result, value, k)
@@ -236,16 +234,18 @@ def load(typing: Any, memory: Any, index: Any, count: Any) -> Definition:
 
 @intrinsic
 def load_each(typing: Any, operands: Any, index: Any, count: Any) -> Definition:
-    """A tuple with `load` in place of each `Memory` in it."""
+    """The operands at `index`: each `Memory` is loaded, each `Place` moves on, the rest stay."""
     loaded = types.Tuple(
         [LanesType(kind.compute) if isinstance(kind, MemoryType) else kind for kind in operands]
     )
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        values = [
-            _load(b, kind, value, *args[1:]) if isinstance(kind, MemoryType) else value
-            for kind, value in zip(operands, cgutils.unpack_tuple(b, args[0]), strict=True)
-        ]
+        values = cgutils.unpack_tuple(b, args[0])
+        for k, (kind, value) in enumerate(zip(operands, values, strict=True)):
+            if isinstance(kind, MemoryType):
+                values[k] = _load(b, kind, value, *args[1:])
+            elif isinstance(kind, types.Tuple):
+                values[k] = b.insert_value(value, b.add(b.extract_value(value, 1), args[1]), 1)
         return context.make_tuple(b, loaded, values)
 
     return loaded(operands, types.int64, types.int64), emit
@@ -300,7 +300,7 @@ def prefetch(typing: Any, memories: Any, index: Any) -> Definition:
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> None:
         for memory, base in zip(memories, cgutils.unpack_tuple(b, args[0]), strict=True):
             address = b.bitcast(_address(b, memory, base, args[1]), cgutils.voidptr_t)
-            call_external(b, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
+            call_external(b, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(2), _INT(1))
 
     return types.void(memories, types.int64), emit
 

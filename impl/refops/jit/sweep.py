@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from refops.dtypes import Array
 from refops.jit.cache import inline
 from refops.jit.formats import LANES
 from refops.jit.simd import (
@@ -20,11 +19,15 @@ Formula = Callable[..., Lanes]
 
 _SHORT = 8 * LANES  # elements for which aligning costs more than it gains
 _STREAMED = 12 << 20  # bytes of output that, with the input, no cache is likely to keep
+_NEAR, _FAR = 1024, 65536  # elements ahead between which a prefetch is in time and is not evicted
 
 
-def look_ahead(y: Array, distance: int = 1024) -> int:
-    """The `ahead` for a sweep that overwrites y."""
-    return distance if y.nbytes >= _STREAMED else 0
+@inline
+def look_ahead(written: int, distance: int) -> int:
+    """The `ahead` for a kernel that overwrites so many bytes, and next reads `distance` on."""
+    if written < _STREAMED:
+        return 0
+    return distance if _NEAR < distance < _FAR else _NEAR
 
 
 @inline
@@ -69,14 +72,17 @@ def map_rows(
     start: int,
     stop: int,
     width: int,
-    ahead: int,
+    written: int,
     y: Memory,
     x: Memory,
     *vectors: Operand,
 ) -> None:
-    """y[i,j] = formula(x[i,j], *vectors[j]). An elementwise op is a single row."""
+    """y[i,j] = formula(x[i,j], *vectors[j]). An elementwise op is a single row.
+
+    `written` is the bytes of y, or 0 for an op in place, whose y is in the cache already.
+    """
     j = start % width
     while start < stop:
         count = min(stop - start, width - j)
-        sweep(formula, y, (x,), vectors, start, j, count, ahead)
+        sweep(formula, y, (x,), vectors, start, j, count, look_ahead(written, 0))
         start, j = start + count, 0
