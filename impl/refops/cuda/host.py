@@ -63,7 +63,8 @@ class Compiler:
         shim = {file.name: file.read_text("utf-8") for file in sorted(SHIM.iterdir())}
         link = ["-O2", "-shared", "scheduler.cpp", "-o", "scheduler.so"]
         self.scheduler = self._build("scheduler", link, shim) / "scheduler.so"
-        self._headers = self._build("headers", [*self._flags, "-xc++-header", "device.h"], shim)
+        precompile = [*self._flags, "-c", "-xc++-header", "device.h"]
+        self._headers = self._build("headers", precompile, shim)
 
     def _build(
         self, label: str, arguments: list[str], texts: dict[str, str], reads: Sequence[Path] = ()

@@ -54,10 +54,10 @@ def _row_block(width: int) -> Block:
     return Block(x, max(THREADS // x, 1))
 
 
-def _column_block(height: int, neighbours: int) -> Block:
+def _column_block(height: int, each: int, neighbours: int) -> Block:
     """Half a warp across neighbouring columns, where there are so many, and the rest down them."""
     x = _threads_for(neighbours, 1, WARP // 2)
-    y = _threads_for(height, 4, MAX_THREADS // x)
+    y = _threads_for(height, each, MAX_THREADS // x)
     return Block(max(x, THREADS // y), y)
 
 
@@ -159,7 +159,8 @@ class Ops:
         partials = self.device.scratch(blocks * width)
         self._launch(kernel, blocks, block, rows, width, *arguments, partials)
 
-        kernel, block = Kernel("rms_norm", "add_partials", (dtype,)), _column_block(blocks, width)
+        kernel = Kernel("rms_norm", "add_partials", (dtype,))
+        block = _column_block(blocks, each=1, neighbours=width)
         self._launch(kernel, _ceil_div(width, block.x), block, blocks, width, partials, dgamma)
 
     def rms_norm_vector(self, x: Array, gamma: float, beta: float, eps: float, y: Array) -> None:
@@ -214,6 +215,6 @@ class Ops:
         else:
             pack = self._pack(stride, x, y)
             kernel = Kernel("rms_norm", "rms_norm_columns", (pack, *dtypes))
-            block = _column_block(inner, stride // pack)
+            block = _column_block(inner, each=4, neighbours=stride // pack)
             blocks = _ceil_div(outer * stride // pack, block.x)
             self._launch(kernel, blocks, block, outer, inner, stride, x, *rest)
