@@ -23,10 +23,10 @@ spin while it runs and takes no CPU while it waits. The contenders take turns ov
 times batches of calls for 10 ms, and a time is the best batch's mean. A peer that takes over 20 ms
 and four times as long as the best peer sits out the later rounds. JAX is waited for after each
 call. In-place ops are timed on operands that keep their values finite and normal however often they
-repeat. On a GPU, batches are timed with CUDA events.
+repeat. On a GPU, batches are timed with CUDA events; that path has not yet run on one.
 
-**Ceiling.** The fastest of a threaded `memcpy`, a threaded loop and a one-thread copy, or on a GPU a
-device-to-device copy. It moves as many bytes as the op, each array counted once in each direction.
+**Ceiling.** The fastest of a threaded `memcpy`, a threaded loop and a one-thread copy, or on a GPU
+a device-to-device copy. It moves as many bytes as the op, each array counted once each way.
 An op that works in place or mostly reads can beat it. `rms_norm_vector` must read x twice, so it
 cannot reach it once x outgrows the cache.
 

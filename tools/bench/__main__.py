@@ -12,7 +12,7 @@ import provenance
 from bench import text
 from bench.cells import DTYPES, OPS, SHAPES, Cell
 from bench.contenders import CEILING, OURS, PEERS
-from bench.probes import probe
+from bench.probes import gpu_name, probe
 from bench.race import ROUNDS, race, start
 from bench.summary import summarise
 from bench.worker import Failed, Worker
@@ -43,12 +43,6 @@ def parser() -> argparse.ArgumentParser:
     add("--prepare", action="store_true", help="compile and check every cell, and report no time")
     add("--output", type=Path, help="default: reports/bench.json, or reports/bench-cuda.json")
     return parser
-
-
-def gpu_name() -> str:
-    import cupy
-
-    return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
 
 
 def sources(device: str) -> list[str]:

@@ -69,6 +69,12 @@ def growth(op: str, dtype: str) -> float:
     return tenfold / usual
 
 
+def gpu_name() -> str:
+    import cupy
+
+    return str(cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode())
+
+
 def synchronises(op: str, dtype: str) -> bool:
     import cupy
 

@@ -1,5 +1,8 @@
 import json
 import os
+import re
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from bench import check, probes, race, summary
 from bench.cells import DTYPES, OPS, Cell
 from bench.contenders import PEERS, numpy_out
 from bench.worker import Failed, Worker
+from provenance import ROOT
 
 
 def computed(cell, function):
@@ -126,10 +130,12 @@ def test_a_run_writes_its_report(tmp_path, capsys):
     assert "clamp fp32 3x50" in capsys.readouterr().out
 
 
-def test_no_gpu_means_no_figure(tmp_path, capsys, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert cli.main(["--device", "cuda", "--output", str(tmp_path / "bench.json")]) == 2
-    assert "not run: " in capsys.readouterr().err
+def test_no_gpu_means_no_figure(tmp_path):
+    command = [sys.executable, "-m", "bench", "--device", "cuda", "--output", tmp_path / "b.json"]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(ROOT / "tools")}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert run.returncode == 2
+    assert re.fullmatch("GPU benchmark not run: .*(CUDA|cupy).*\n", run.stderr)
     assert not list(tmp_path.iterdir())
 
 
