@@ -5,7 +5,8 @@ the argument must agree with. They run on every call, so they do not nest: a wri
 in C order passes on one flag, and only other arrays go through `_require_layout`.
 """
 
-from collections.abc import Collection
+import functools
+from collections.abc import Callable, Collection
 from ctypes import c_float
 from numbers import Real
 from typing import Any
@@ -16,6 +17,7 @@ from refops.dtypes import BF16, Array, DType
 from refops.tensor import CPU, Error, Tensor
 
 Shape = tuple[int, ...]
+_as_dtype: Callable[[Any], DType] = functools.lru_cache(np.dtype)
 
 
 def leading(
@@ -86,10 +88,9 @@ def fits(op: str, name: str, tensor: Tensor, lead: Tensor, shape: Shape, dtype: 
 
 def apart(op: str, names: str, output: Tensor, *others: Tensor | None) -> None:
     """An output shares nothing with the others. `names` has a word for each of them all."""
+    start, end = output._start, output._end
     for other in others:
-        if other is not None and (
-            (output._start < other._end and other._start < output._end) or other is output
-        ):
+        if other is not None and start < other._end and other._start < end:
             name, *other_names = names.split()
             raise Error(f"{op}: {name} overlaps {other_names[others.index(other)]}")
 
@@ -113,7 +114,7 @@ def scalar(op: str, name: str, value: float) -> float:
 def one_of(op: str, name: str, value: Any, dtypes: Collection[DType]) -> DType:
     """One of `dtypes`, from anything that NumPy takes for a dtype."""
     try:
-        found = None if value is None else np.dtype(value)  # NumPy reads None as FP64
+        found = None if value is None else _as_dtype(value)  # NumPy reads None as FP64
     except (TypeError, ValueError, SyntaxError):
         found = None
     if found is None or found not in dtypes:

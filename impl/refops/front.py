@@ -164,7 +164,9 @@ def rms_norm_backward(
     port = choose(op, backend, x._device)
     dxs = dx._array if keep else dx._resize(shape, dtype, x)
     if xs.size:
-        port.rms_norm_backward(_matrix(xs), gammas, _matrix(dys), eps, _matrix(dxs), dgammas)
+        if len(shape) != 2:
+            xs, dys, dxs = _matrix(xs), _matrix(dys), _matrix(dxs)
+        port.rms_norm_backward(xs, gammas, dys, eps, dxs, dgammas)
 
 
 def rms_norm_vector(
@@ -204,9 +206,10 @@ def rms_norm_strided(
     """
     op = "rms_norm_strided"
     xs = leading(op, "x", x, FLOATS_AND_FP64)
-    if xs.ndim != 3:
-        raise mismatch(op, "x", "shape", xs.shape, "three axes")
-    outer, inner, stride = shape = xs.shape
+    shape = xs.shape
+    if len(shape) != 3:
+        raise mismatch(op, "x", "shape", shape, "three axes")
+    outer, inner, stride = shape
     scales = vector(op, "scale", scale, x, inner, FLOATS_AND_FP64)
     biases = None if bias is None else vector(op, "bias", bias, x, inner, (scales.dtype,))
     eps = scalar(op, "eps", eps)

@@ -42,8 +42,9 @@ class Tensor:
         else:
             raise Error(f"Tensor: array must be a NumPy or CuPy array, not {type(array).__name__}")
         self._array, self._device = array, device
-        self._start: int = address if array.size else 0
-        self._end: int = self._start + array.nbytes
+        # With no bytes of its own a tensor takes one of this object's, to overlap itself alone.
+        self._start: int = address if array.nbytes else id(self)
+        self._end: int = self._start + max(1, array.nbytes)
         # NumPy will not move the data of an array that has a weak reference.
         self._pin = weakref.ref(array)
 

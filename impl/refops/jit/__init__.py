@@ -1,5 +1,7 @@
 """The fast CPU kernels: vectorised, threaded, and compiled by Numba on first use."""
 
+import numba
+
 from refops.jit.adaln import add_row_bias_inplace, broadcast_mul, modulate
 from refops.jit.cast import cast
 from refops.jit.elementwise import axpby_inplace, clamp, div_inplace, mul_inplace, threshold_u8
@@ -25,3 +27,9 @@ __all__ = [
     "rms_norm_vector",
     "threshold_u8",
 ]
+
+
+def self_check() -> None:
+    """Raises if the kernels cannot run here."""
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError("NUMBA_DISABLE_JIT is set, and these kernels exist only compiled")

@@ -5,7 +5,7 @@ Numba has no 16-bit floats, so both travel as 16-bit integers.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -16,7 +16,8 @@ from refops.dtypes import BF16, FP16, FP32, FP64, INT8, DType
 LANES = 16
 I8, I16, I32 = (ir.VectorType(ir.IntType(bits), LANES) for bits in (8, 16, 32))
 F16, F32, F64 = (ir.VectorType(t, LANES) for t in (ir.HalfType(), ir.FloatType(), ir.DoubleType()))
-Builder = Value = Any
+Builder: TypeAlias = Any
+Value: TypeAlias = Any
 
 _MAGNITUDE, _INFINITY = 0x7FFF_FFFF, 0x7F80_0000
 _REBIAS = (127 - 15) << 23  # the difference of the exponent biases of FP32 and FP16

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
-import numpy as np
 from numba import types
 
 from refops.dtypes import FLOATS, FP32, FP64, DType, require
@@ -15,6 +14,7 @@ from refops.jit.simd import MemoryType
 
 THREADED = 1 << 16  # elements from which threads pay
 _PARTS_PER_THREAD = 4  # so that the others can take over from one that is late
+_NUMBERS = {int: types.int64, float: types.float64}
 
 Kernel = Callable[..., None]
 
@@ -49,11 +49,10 @@ def step(size: int, unit: int) -> int:
 
 
 def _types(args: tuple[Any, ...], supported: Collection[DType]) -> tuple[Any, ...]:
-    dtypes = [arg.dtype for arg in args if isinstance(arg, np.ndarray)]
+    dtypes = [arg.dtype for arg in args if type(arg) not in _NUMBERS]
     require(supported, *dtypes)
     compute = FP64 if FP64 in dtypes else FP32
-    numbers = {int: types.int64, float: types.float64}
-    return tuple(numbers.get(type(arg)) or MemoryType(arg.dtype, compute) for arg in args)
+    return tuple(_NUMBERS.get(type(arg)) or MemoryType(arg.dtype, compute) for arg in args)
 
 
 @functools.cache

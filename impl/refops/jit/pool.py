@@ -6,6 +6,7 @@ nobody has begun, so it never waits for a helper to wake, and finishes alone if 
 """
 
 import atexit
+import contextlib
 import functools
 import os
 import threading
@@ -94,6 +95,7 @@ class Pool:
         self._in_use = threading.Lock()
         self._bell = threading.Condition()
         self._helpers: list[threading.Thread] = []
+        self._calls = 0
         self._open = True
 
     def run(self, task: int, size: int, step: int, arguments: tuple[Any, ...]) -> None:
@@ -112,6 +114,7 @@ class Pool:
         """Ends the helpers. Later calls run in the caller alone."""
         with self._bell:
             self._open = False
+            self._calls += 1
             self._bell.notify_all()
         for helper in self._helpers:
             helper.join()
@@ -124,21 +127,27 @@ class Pool:
         return board
 
     def _wake(self, count: int) -> None:
-        with self._bell:
+        # Where the system has no more threads to give, those that there are do the work.
+        with self._bell, contextlib.suppress(RuntimeError):
+            self._calls += 1
             self._bell.notify(count)
             while self._open and len(self._helpers) < count:
                 me = len(self._helpers) + 1
-                helper = threading.Thread(
-                    target=self._serve, args=(me,), name="refops", daemon=True
-                )
+                helper = threading.Thread(target=self._serve, args=[me], name="refops", daemon=True)
                 helper.start()
                 self._helpers.append(helper)
 
     def _serve(self, me: int) -> None:
+        calls = 0
         while self._open:
+            calls = self._sleep(calls)
             _entry_points()[1](self._board, me)
-            with self._bell:
-                self._bell.wait(None if self._open else 0)
+
+    def _sleep(self, calls: int) -> int:
+        """Waits for a call after these. A bare ring would be missed while waiting for the GIL."""
+        with self._bell:
+            self._bell.wait_for(lambda: self._calls != calls)
+            return self._calls
 
 
 POOL = Pool(numba.config.NUMBA_NUM_THREADS)

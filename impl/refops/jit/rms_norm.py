@@ -17,9 +17,11 @@ from refops.jit.simd import (
     Place,
     element,
     lane_groups,
+    lanes_to_boundary,
     load,
     load_each,
     permute,
+    prefetch,
     repeat,
     scratch,
     sqrt,
@@ -215,8 +217,8 @@ def _backward_rows(
     sums: Memory,
 ) -> None:
     """Writes dx, and the sums of dy·x·r over these rows to this part's row of `sums`."""
-    own = start // step * pitch
-    for j in range(0, pitch, LANES):
+    own = lanes_to_boundary(sums, 0) + start // step * pitch
+    for j in range(0, width + LANES, LANES):
         store(sums, own + j, LANES, repeat(x, 0))
     rs, cs, batch = scratch(x), scratch(x), max(1, SCRATCH // width)
     ahead = look_ahead(written, batch * width)
@@ -226,6 +228,8 @@ def _backward_rows(
             first = start + k * width
             squares = p = repeat(x, 0)
             for j in range(0, width, LANES):
+                if ahead:  # the sweep asks for x, so memory is kept busy in both passes
+                    prefetch(dy, first + j + ahead)
                 v, d = load_each((x, dy), first + j, width - j)
                 squares += v * v
                 p += v * d * load(gamma, j, width - j)
@@ -249,7 +253,7 @@ def _add_parts(
     for j in range(start, stop, LANES):
         v = load(dgamma, j, stop - j)
         for part in range(parts):
-            v += load(sums, part * pitch + j, LANES)
+            v += load(sums, lanes_to_boundary(sums, 0) + part * pitch + j, LANES)
         store(dgamma, j, stop - j, v)
 
 
@@ -294,7 +298,7 @@ def rms_norm_backward(
     # Each part has a row of sums, so where there are rows enough it takes several.
     unit = width * 4 if size >= width * 4 * POOL.threads else width
     each = step(size, unit) if size >= THREADED else size + 1
-    # Room for whole vectors at the row's end, and a cache line between parts.
+    # Room to align the rows, and for whole vectors at their ends.
     parts, pitch = -(-size // each), (width // LANES + 3) * LANES
     sums = np.empty(parts * pitch, FP32)
     key = x.dtype, gamma.dtype, dy.dtype, dx.dtype

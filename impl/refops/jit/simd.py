@@ -294,15 +294,14 @@ def stream(typing: Any, memory: Any, index: Any, lanes: Any) -> Definition:
 
 
 @intrinsic
-def prefetch(typing: Any, memories: Any, index: Any) -> Definition:
-    """Asks for the element at `index` of each memory. Past an array's end this does nothing."""
+def prefetch(typing: Any, memory: Any, index: Any) -> Definition:
+    """Asks for an element to be read into the second-level cache. Any address is harmless."""
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> None:
-        for memory, base in zip(memories, cgutils.unpack_tuple(b, args[0]), strict=True):
-            address = b.bitcast(_address(b, memory, base, args[1]), cgutils.voidptr_t)
-            call_external(b, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(2), _INT(1))
+        address = b.bitcast(_address(b, memory, *args), cgutils.voidptr_t)
+        call_external(b, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(2), _INT(1))
 
-    return types.void(memories, types.int64), emit
+    return types.void(memory, types.int64), emit
 
 
 @intrinsic

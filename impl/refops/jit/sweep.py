@@ -43,7 +43,7 @@ def sweep(
 ) -> None:
     """y[i+k] = formula(*inputs[i+k], *vectors[j+k]) for each k below `count`.
 
-    Unless `ahead` is 0, y is stored past the cache, and inputs are prefetched that far ahead.
+    Unless `ahead` is 0, y is stored past the cache and the first input is prefetched that far on.
     """
 
     def values(k: int, n: int) -> Lanes:
@@ -56,7 +56,7 @@ def sweep(
             store(y, i, k, values(0, k))
         if ahead:
             while k + LANES <= count:
-                prefetch(inputs, i + k + ahead)
+                prefetch(inputs[0], i + k + ahead)
                 stream(y, i + k, values(k, LANES))
                 k += LANES
     while k + LANES <= count:
