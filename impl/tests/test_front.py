@@ -1,0 +1,284 @@
+"""What the front does with arguments that the contract does not speak of."""
+
+import copy
+import sys
+from fractions import Fraction
+from types import SimpleNamespace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import refops
+from refops import Error, Tensor, backends
+
+SCALAR = {"backend": "scalar"}
+# Each op's arguments: a tensor's shape, or a plain value.
+CALLS = {
+    "clamp": {"y": (2, 4), "lo": 0.0, "hi": 1.0},
+    "mul_inplace": {"y": (2, 4), "x": (2, 4)},
+    "div_inplace": {"y": (2, 4), "x": (2, 4)},
+    "axpby_inplace": {"y": (2, 4), "x": (2, 4), "a": 2.0, "b": 3.0},
+    "threshold_u8": {"x": (2, 4), "t": 2.0, "y": (2, 4)},
+    "cast": {"src": (2, 4), "dst": (2, 4), "dtype": "float32"},
+    "add_row_bias_inplace": {"y": (2, 4), "bias": (4,)},
+    "modulate": {"x": (2, 4), "scale": (4,), "shift": (4,), "y": (2, 4)},
+    "broadcast_mul": {"x": (2, 4), "v": (4,), "y": (2, 4)},
+    "rms_norm_forward": {"x": (2, 4), "gamma": (4,), "eps": 0.5, "y": (2, 4)},
+    "rms_norm_backward": {
+        "x": (2, 4), "gamma": (4,), "dy": (2, 4), "eps": 0.5,
+        "dx": (2, 4), "dgamma": (4,),
+    },
+    "rms_norm_vector": {"x": (4,), "gamma": 2.0, "beta": 3.0, "eps": 0.5, "y": (4,)},
+    "rms_norm_strided": {
+        "x": (2, 4, 3), "scale": (4,), "bias": (4,), "eps": 0.5,
+        "y": (2, 4, 3), "inv_rms": (2, 3), "compute": "float32",
+    },
+}
+ROW_OPS = [
+    "add_row_bias_inplace",
+    "modulate",
+    "broadcast_mul",
+    "rms_norm_forward",
+    "rms_norm_backward",
+]
+
+
+def named(kind):
+    return [(op, n) for op, call in CALLS.items() for n, v in call.items() if isinstance(v, kind)]
+
+
+TENSORS = named(tuple)
+WRITTEN = [(op, n) for op, n in TENSORS if n in {"y", "dst", "dx", "dgamma", "inv_rms"}]
+READ = [pair for pair in TENSORS if pair not in WRITTEN]
+PAIRS = [(op, n, other) for op, n in WRITTEN for o, other in TENSORS if o == op and other != n]
+
+
+def arguments(op):
+    call = dict(CALLS[op])
+    for name, shape in call.items():
+        if isinstance(shape, tuple):
+            dtype = np.int8 if (op, name) == ("threshold_u8", "y") else np.float32
+            call[name] = Tensor(np.arange(1, 1 + np.prod(shape), dtype=dtype).reshape(shape))
+    return call
+
+
+def contents(call):
+    return [value.array.tobytes() for value in call.values() if isinstance(value, Tensor)]
+
+
+def result(op, call):
+    getattr(refops, op)(**call, **SCALAR)
+    return contents(call)
+
+
+def assert_refused(op, call, words):
+    before = contents(call)
+    with pytest.raises(Error, match=rf"^{op}: .*\b{words}\b"):
+        getattr(refops, op)(**SCALAR | call)
+    assert contents(call) == before
+
+
+@pytest.mark.parametrize(("op", "name"), TENSORS)
+def test_a_bare_array_is_refused(op, name):
+    call = arguments(op)
+    assert_refused(op, call | {name: call[name].array}, f"{name} has type ndarray")
+
+
+@pytest.mark.parametrize(("op", "name"), TENSORS)
+def test_an_array_with_gaps_is_refused(op, name):
+    call = arguments(op)
+    call[name].array = call[name].array.repeat(2, axis=-1)[..., ::2]
+    assert_refused(op, call, f"{name} must be C-contiguous")
+
+
+def test_an_unaligned_array_is_refused():
+    y = Tensor(np.zeros(17, np.uint8)[1:].view(np.float32))
+    assert_refused("clamp", arguments("clamp") | {"y": y}, "aligned")
+
+
+@pytest.mark.parametrize(("op", "name"), READ)
+def test_a_byte_swapped_input_is_refused(op, name):
+    call = arguments(op)
+    call[name].array = call[name].array.astype(np.dtype(np.float32).newbyteorder())
+    assert_refused(op, call, f"{name} has dtype")
+
+
+@pytest.mark.parametrize(("op", "name"), WRITTEN)
+def test_an_output_that_became_read_only_is_refused(op, name):
+    call = arguments(op)
+    call[name].array.flags.writeable = False
+    assert_refused(op, call, f"{name} is read-only")
+
+
+@pytest.mark.parametrize(("op", "name"), READ)
+def test_an_input_may_be_read_only(op, name):
+    call = arguments(op)
+    call[name].array.flags.writeable = False
+    assert result(op, call) == result(op, arguments(op))
+
+
+@pytest.mark.parametrize(("op", "name", "other"), PAIRS)
+def test_one_shared_element_is_refused(op, name, other):
+    call, memory = arguments(op), np.ones(64, np.float32)
+    first, second = call[other].array, call[name].array
+    call[other].array = memory[: first.size].reshape(first.shape)
+    call[name].array = (
+        memory[first.size - 1 :].view(second.dtype)[: second.size].reshape(second.shape)
+    )
+    assert_refused(op, call, f"({name} overlaps {other}|{other} overlaps {name})")
+
+
+def test_neighbours_do_not_overlap():
+    memory = np.array([2, 3], np.float32)
+    refops.mul_inplace(Tensor(memory[:1]), Tensor(memory[1:]), **SCALAR)
+    assert memory.tolist() == [6, 3]
+
+
+def test_one_empty_tensor_cannot_be_two_outputs():
+    call, empty = arguments("rms_norm_strided"), Tensor()
+    assert_refused("rms_norm_strided", call | {"y": empty, "inv_rms": empty}, "overlaps")
+
+
+def test_a_tensor_cannot_be_cast_onto_itself():
+    t = Tensor(np.ones(3, np.float32))
+    assert_refused("cast", {"src": t, "dst": t, "dtype": np.float16}, "dst overlaps src")
+
+
+@pytest.mark.parametrize("value", ["1", None, 1j, [1.0], np.ones(2), 10**400], ids=type)
+@pytest.mark.parametrize(("op", "name"), named(float))
+def test_a_scalar_must_be_a_real_number(op, name, value):
+    assert_refused(op, arguments(op) | {name: value}, name)
+
+
+@pytest.mark.parametrize("value", [2, Fraction(2), np.float16(2), ml_dtypes.bfloat16(2), 2 - 1e-12])
+def test_any_real_number_is_rounded_to_fp32(value):
+    call = arguments("threshold_u8") | {"t": value}
+    assert result("threshold_u8", call) == result("threshold_u8", arguments("threshold_u8"))
+
+
+def test_eps_is_fp32_under_fp64_compute():
+    x, scale, r = Tensor(np.zeros((1, 1, 1))), Tensor(np.ones(1)), Tensor()
+    refops.rms_norm_strided(x, scale, None, 0.1, Tensor(), r, np.float64, **SCALAR)
+    assert r.array.item() == 1 / np.sqrt(float(np.float32(0.1)))
+
+
+@pytest.mark.parametrize("value", [None, "fp32", [1], "f4,(", np.int32])
+@pytest.mark.parametrize(("op", "name"), named(str))
+def test_a_dtype_must_be_one_that_the_op_has(op, name, value):
+    assert_refused(op, arguments(op) | {name: value}, name)
+
+
+@pytest.mark.parametrize("op", ROW_OPS)
+def test_a_row_op_takes_any_rank_and_a_vector_any_shape(op):
+    call = arguments(op)
+    for name, shape in CALLS[op].items():
+        if isinstance(shape, tuple):
+            call[name].array = call[name].array.reshape((2, 1, 4) if len(shape) == 2 else (2, 2))
+    assert result(op, call) == result(op, arguments(op))
+
+
+@pytest.mark.parametrize("op", [*ROW_OPS, "rms_norm_vector", "rms_norm_strided"])
+def test_an_op_that_needs_axes_refuses_a_tensor_without(op):
+    name = next(iter(CALLS[op]))
+    assert_refused(op, arguments(op) | {name: Tensor(np.ones((), np.float32))}, f"{name} has shape")
+
+
+def test_a_shape_changed_in_place_is_seen():
+    call = arguments("broadcast_mul")
+    call["x"].array.shape = (4, 2)
+    assert_refused("broadcast_mul", call, "v has size 4; expected 2")
+
+
+def test_a_wrapped_array_cannot_move():
+    tensor = Tensor(np.ones(4, np.float32))
+    with pytest.raises(ValueError, match="cannot resize"):
+        tensor.array.resize(1 << 20, refcheck=False)
+
+
+def test_a_deep_copy_does_not_overlap_its_original():
+    src = Tensor(np.ones(2, np.float32))
+    dst = copy.deepcopy(src)
+    src.array[:] = 5
+    refops.cast(src, dst, np.float32, **SCALAR)
+    assert repr(dst) == "Tensor(array([5., 5.], dtype=float32))"
+
+
+def test_a_tensor_wraps_only_arrays():
+    with pytest.raises(Error, match="not list"):
+        Tensor([1.0])
+
+
+@pytest.mark.parametrize("backend", ["gpu", "", "front", 1, ["jit"]])
+def test_an_unknown_backend_is_refused_before_any_resize(backend):
+    call = arguments("cast") | {"dst": Tensor(), "backend": backend}
+    assert_refused("cast", call, "backend must be one of scalar, jit, cuda")
+
+
+class DeviceArray:
+    """As much of a CuPy array as the front looks at."""
+
+    def __init__(self, shape, dtype, device=0):
+        self.host = np.ones(shape, dtype)
+        self.flags = SimpleNamespace(c_contiguous=True)
+        self.data = SimpleNamespace(ptr=self.host.ctypes.data)
+        self.device = Device(device)
+
+    def __getattr__(self, name):
+        return getattr(self.host, name)
+
+
+class Device:
+    current = 0
+
+    def __init__(self, number):
+        self.id = number
+
+    def __enter__(self):
+        Device.current = self.id
+
+    def __exit__(self, *error):
+        Device.current = 0
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """A stand-in for the CUDA back end, with one for CuPy in place."""
+    cupy = SimpleNamespace(ndarray=DeviceArray, empty=lambda *a: DeviceArray(*a, Device.current))
+    port = SimpleNamespace(cast=lambda src, dst: np.copyto(dst.host, src.host * 7))
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setitem(sys.modules, "refops.cuda", port)
+    monkeypatch.setattr(backends, "_loaded", {name: {} for name in backends._loaded})
+    return port
+
+
+@pytest.mark.parametrize("size", [0, 3])
+def test_device_arrays_go_to_cuda_and_outputs_are_made_beside_them(cuda, size):
+    src, dst = Tensor(DeviceArray(size, np.float32, device=1)), Tensor()
+    for _ in "resized", "kept":
+        refops.cast(src, dst, np.float32)
+        assert (dst.array.device.id, dst.array.host.tolist()) == (1, [7] * size)
+
+
+def test_devices_cannot_be_mixed(cuda):
+    call = arguments("mul_inplace") | {"x": Tensor(DeviceArray((2, 4), np.float32))}
+    assert_refused("mul_inplace", call, "x has device cuda:0; expected cpu")
+
+
+def test_a_backend_takes_only_its_own_device(cuda):
+    call = arguments("clamp")
+    assert_refused("clamp", call | {"backend": "cuda"}, "cannot take arrays that are on cpu")
+    assert_refused("clamp", call | {"y": Tensor(DeviceArray(1, np.float32))}, "on cuda:0")
+
+
+def test_a_backend_that_cannot_run_says_why(cuda):
+    def self_check():
+        raise RuntimeError("no driver")
+
+    cuda.self_check = self_check
+    assert_refused("clamp", arguments("clamp") | {"backend": "cuda"}, "cannot run: no driver")
+
+
+def test_jit_says_when_numba_is_switched_off(cuda, monkeypatch):
+    monkeypatch.setattr("numba.config.DISABLE_JIT", 1)
+    assert_refused("clamp", arguments("clamp") | {"backend": "jit"}, "NUMBA_DISABLE_JIT")

@@ -1,0 +1,37 @@
+"""The scalar and JIT kernels, called without the front."""
+
+import numpy as np
+import pytest
+
+from refops import jit, scalar
+
+both = pytest.mark.parametrize("port", [scalar, jit], ids=["scalar", "jit"])
+
+
+@both
+@pytest.mark.parametrize("dtype", [np.float64, np.int8, np.dtype(np.float32).newbyteorder()])
+def test_a_dtype_without_a_kernel_is_declined(port, dtype):
+    with pytest.raises(NotImplementedError):
+        port.clamp(np.ones(3, dtype), 0.0, 1.0)
+    with pytest.raises(NotImplementedError):
+        port.cast(np.ones(3, np.float32), np.ones(3, dtype))
+
+
+@both
+@pytest.mark.parametrize("shape", [(), (3,), (2, 1, 3)])
+def test_an_elementwise_op_takes_any_rank_and_does_not_warn(port, shape, recwarn):
+    y = np.ones(shape, np.float32)
+    port.div_inplace(y, np.zeros(shape, np.float32))
+    assert np.isposinf(y).all()
+    assert not recwarn
+
+
+@pytest.mark.parametrize("size", [8, 1 << 17])
+def test_jit_refuses_what_it_cannot_address(size):
+    y = np.ones(size, np.float32)
+    unaligned = np.zeros(4 * size + 1, np.uint8)[1:].view(np.float32)
+    for x in y[::-1], unaligned, np.float32(2):
+        with pytest.raises(TypeError, match="C-contiguous, aligned NumPy arrays"):
+            jit.mul_inplace(y, x)
+    jit.axpby_inplace(y, y, 1, np.float32(2))
+    assert (y == 3).all()
