@@ -1,1 +1,5 @@
-"""The conformance suite."""
+"""A conformance suite for tensor kernels. `assert_conforms` judges one call on your own data."""
+
+from opconform.spot_check import NotJudged, assert_conforms
+
+__all__ = ["NotJudged", "assert_conforms"]

@@ -1,0 +1,54 @@
+"""The `opconform` command."""
+
+import argparse
+import importlib
+import io
+import os
+import pkgutil
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from opconform import commands
+from opconform.errors import UsageError
+
+
+def _parser(wanted: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="opconform",
+        description="Judges tensor kernels against a written contract.",
+        epilog="Exit status: 0 passed, 1 a clause failed, 2 no verdict could be given.",
+    )
+    parser.add_argument("--version", action="version", version=f"opconform {version('opconform')}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in [wanted] if wanted in names else names:  # each command pays for its own imports
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.configure(subparser)
+        subparser.set_defaults(main=module.main)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        given = _parser(argv[0] if argv else "").parse_args(argv)
+        code = int(given.main(given))
+        sys.stdout.flush()
+    except UsageError as error:
+        print(f"opconform: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("\nopconform: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python flushes it again
+    except Exception:  # left to Python it would exit with 1, which blames the port
+        traceback.print_exc()
+    else:
+        return code
+    return 2

@@ -1,0 +1,1 @@
+"""The subcommands. Each file has `configure(parser)` and `main(options)`, and its docstring is its help."""

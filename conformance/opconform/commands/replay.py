@@ -1,0 +1,50 @@
+"""Run a saved failure again."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from opconform import failures, options
+from opconform.display import describe_call
+from opconform.errors import UsageError
+from opconform.ports.port import Port
+from opconform.report.terminal import failure_text
+from opconform.results import Result
+from opconform.spec import label
+from opconform.violations import NotJudgedError, violation_in
+
+_MOST_TRIES, _ELEMENTS = 200, 2**21
+"""A race may need many tries, and small calls are cheap."""
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="a failure file from a run")
+    options.add_port(parser.add_argument)
+
+
+def main(given: Namespace) -> int:
+    clause, call = failures.load(given.file)
+    tries = min(_MOST_TRIES, 1 + _ELEMENTS // (call.first.size + 1))
+    with Port.open(given.port, given.timeout) as port:
+        declaration = port.declaration
+        if declaration.unavailable or clause.op.name not in declaration.ops:
+            raise UsageError(declaration.unavailable or f"{given.port} has no {clause.op}")
+        if call.misuse and declaration.kind != "library":
+            raise UsageError(f"{clause.id} is for library ports, and {given.port} is not one")
+        aligned = not any(at % port.limits.alignment for at in call.layout.offsets.values())
+        if not (aligned and port.limits.admits(call.first.shape[call.op.width_axis])):
+            raise UsageError(f"the saved input is beyond the LIMITS of {given.port}")
+        try:
+            found = next(
+                filter(None, (violation_in(call, port.call(call)) for _ in range(tries))), None
+            )
+        except NotJudgedError as error:
+            raise UsageError(str(error)) from None
+    if found is None:
+        print(f"PASSED {clause.id} [{label(call.dtypes)}] on the saved input, {tries} times")
+        return 0
+    lines = [*describe_call(call), found.message]
+    result = Result(
+        clause.op.name, clause.id, [f.name for f in call.dtypes], "failed", failure=lines
+    )
+    print(failure_text(result, given.port))
+    return 1

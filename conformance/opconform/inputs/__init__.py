@@ -1,0 +1,1 @@
+"""The shapes and values that the clauses aim at a port."""

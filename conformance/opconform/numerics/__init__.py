@@ -1,0 +1,1 @@
+"""Float formats, rounding and acceptance intervals: the oracle's arithmetic."""

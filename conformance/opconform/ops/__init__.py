@@ -1,0 +1,34 @@
+"""The ops. Each file here defines one as `op`; its tests, page and C prototype follow from it."""
+
+import difflib
+import importlib
+import pkgutil
+from collections.abc import Iterable
+
+from opconform.errors import UsageError
+from opconform.spec import Clause, Op
+
+OPS: dict[str, Op] = {
+    module.name: importlib.import_module(f"{__name__}.{module.name}").op
+    for module in pkgutil.iter_modules(__path__)
+}
+CLAUSES: dict[str, Clause] = {c.id: c for op in OPS.values() for c in op.clauses.values()}
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
+    near = difflib.get_close_matches(name, list(known), n=1)
+    return UsageError(
+        f"there is no {what} {name!r}" + (f"; did you mean {near[0]}?" if near else "")
+    )
+
+
+def find_op(name: str) -> Op:
+    if name.lower() not in OPS:
+        raise unknown("op", name, OPS)
+    return OPS[name.lower()]
+
+
+def find_clause(clause_id: str) -> Clause:
+    if clause_id.lower() not in CLAUSES:
+        raise unknown("clause", clause_id, CLAUSES)
+    return CLAUSES[clause_id.lower()]

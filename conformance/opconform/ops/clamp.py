@@ -1,0 +1,131 @@
+import math
+
+import numpy as np
+
+from opconform.clauses import add_common, formula
+from opconform.inputs import shapes, values
+from opconform.inputs.draw import Draw
+from opconform.numerics.formats import FP32, Array, wide
+from opconform.numerics.intervals import Exact
+from opconform.spec import EACH_FLOAT, MATRIX, Arg, Args, Call, Op
+
+
+def _clamped(y: Array, lo: float, hi: float) -> Array:
+    y = np.where(y < lo, lo, y)
+    return np.where(y > hi, hi, y)
+
+
+def _ordered(first: float, second: float) -> Args:
+    return {"lo": min(first, second), "hi": max(first, second)}
+
+
+op = Op(
+    "clamp",
+    summary="Limits each value to a range, in place.",
+    formula=r"""y &\leftarrow \mathit{lo} \quad \text{if } y < \mathit{lo}
+y &\leftarrow \mathit{hi} \quad \text{if then } y > \mathit{hi}""",
+    args=(
+        Arg("y", "inout", "the values", MATRIX),
+        Arg("lo", "scalar", "the lower bound"),
+        Arg("hi", "scalar", "the upper bound"),
+    ),
+    reference=lambda call: {"y": Exact(_clamped, call["y"], call["lo"], call["hi"])},
+    example={"y": [[-2, -0.0, 0.25, 7, math.nan]], "lo": 0, "hi": 0.3},
+    core=EACH_FLOAT,
+    flat=True,
+    ordinary=lambda draw: {
+        "lo": -abs(draw.between("lo", -1, 2)),
+        "hi": abs(draw.between("hi", -1, 2)),
+    },
+)
+formula.add(op, "A value below lo becomes lo, and then a value above hi becomes hi.")
+
+
+@op.clause()
+def final_rounding(draw: Draw) -> Call:
+    """The bounds are FP32. One that replaces a value is rounded to nearest, with ties to even."""
+    fmt = draw.fmt("y")
+    held = wide(values.between(draw.rng, fmt, (2,), -3, 3))
+    bounds = FP32.array(held + fmt.ulp(held) * draw.cycle(0.5, 0, 0.75, 0.501, 0.499))
+    near = [values.around(draw.rng, fmt, draw.dims, bound) for bound in bounds]
+    y = values.blend(draw.rng.random(draw.dims) < 0.5, *near)
+    return draw.call(y=y, **_ordered(*bounds.tolist()))
+
+
+@op.clause(big=shapes.listed((67, 4096)))
+def crossed_bounds(draw: Draw) -> Call:
+    """When lo is above hi, or equal to it, every value becomes hi."""
+    bounds = _ordered(draw.ordinary("lo"), draw.ordinary("hi"))
+    return draw.call(lo=bounds["hi"], hi=draw.cycle(bounds["lo"], bounds["lo"], bounds["hi"]))
+
+
+@op.clause(shapes=shapes.joined(shapes.spread, shapes.listed((256, 256))))
+def range(draw: Draw) -> Call:
+    """Values and bounds may lie anywhere in the dtype's normal range."""
+    fmt = draw.fmt("y")
+    drawn = _ordered(*wide(values.normals(draw.rng, fmt, (2,))).tolist())
+    bounds = draw.cycle(drawn, _ordered(-fmt.max, fmt.max), drawn)
+    return draw.call(y=draw.of("y", values.normals), **bounds)
+
+
+@op.clause(only=lambda dtypes: dtypes[0] is not FP32)
+def overflow(draw: Draw) -> Call:
+    """A bound beyond the dtype's range does nothing or, where it replaces a value, rounds like
+    any other, which may give infinity."""
+    fmt = draw.fmt("y")
+    far = draw.full("lo", min(fmt.max * (1 + fmt.u * draw.pick(0.25, 0.6, 1, 4000)), FP32.max))
+    lo, hi = draw.cycle((far, FP32.max), (-FP32.max, -far), (-far, far))
+    return draw.call(y=draw.of("y", values.normals), lo=lo, hi=hi)
+
+
+@op.clause(big=shapes.fast_paths)
+def subnormals(draw: Draw) -> Call:
+    """Subnormal values and bounds are kept, and compare as what they are."""
+    tiny = _ordered(*wide(values.subnormals(draw.rng, draw.fmt("y"), (2,))).tolist())
+    between = {name: draw.full(name, bound * 1.5) for name, bound in tiny.items()}
+    bounds = draw.cycle({"lo": -abs(tiny["lo"]), "hi": 1.0}, tiny, {}, between, {"lo": 0.0})
+    return draw.call(y=draw.some("y", values.subnormals, 0.8), **bounds)
+
+
+@op.clause(big=shapes.fast_paths)
+def signed_zero(draw: Draw) -> Call:
+    """A zero keeps its sign, even at a bound of the other zero. A zero bound keeps its own."""
+    pairs = [
+        (0.0, 1.0),
+        (-1.0, 1.0),
+        (-0.0, 1.0),
+        (-1.0, 0.0),
+        (-1.0, -0.0),
+        (0.0, -0.0),
+        (-0.0, 0.0),
+    ]
+    lo, hi = draw.cycle(*pairs)
+    return draw.call(y=draw.some("y", values.zeros, 0.6), lo=lo, hi=hi)
+
+
+@op.clause(big=shapes.fast_paths)
+def nan(draw: Draw) -> Call:
+    """A NaN value survives."""
+    bounds = draw.cycle({}, {"lo": 0.0}, {}, {"lo": 2.0, "hi": 1.0}, {"lo": 1.0, "hi": 1.0})
+    return draw.call(y=draw.some("y", values.nans), **bounds)
+
+
+@op.clause(big=shapes.listed((67, 4096), (67, 4096)))
+def nan_bound(draw: Draw) -> Call:
+    """A NaN bound does nothing."""
+    return draw.call(**dict.fromkeys(draw.cycle(["lo"], ["hi"], ["lo", "hi"]), math.nan))
+
+
+@op.clause(big=shapes.fast_paths)
+def infinity(draw: Draw) -> Call:
+    """Infinite values and bounds compare like any others."""
+    inf = math.inf
+    ends = [(-inf, inf), (inf, inf), (-inf, -inf), (inf, -inf), (0.0, inf)]
+    bounds = draw.cycle({"hi": inf}, {"lo": -inf}, {}, *({"lo": lo, "hi": hi} for lo, hi in ends))
+    return draw.call(y=draw.some("y", values.infinities), **bounds)
+
+
+add_common(op)
+op.known_input("nan", FP32, y=[[math.nan]], lo=0, hi=1)
+op.known_input("crossed_bounds", FP32, y=[[5]], lo=2, hi=1)
+op.known_input("signed_zero", FP32, y=[[-0.0]], lo=-1, hi=1)

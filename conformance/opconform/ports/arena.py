@@ -1,0 +1,150 @@
+"""The memory that the suite shares with a port.
+
+Each array has a slot to itself. Between the slots lie gaps, which a worker makes unreadable.
+"""
+
+import ctypes
+import mmap
+import os
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from opconform.inputs.shapes import Shape
+from opconform.numerics.formats import FORMAT_OF, Array, Format, bits_of
+from opconform.spec import Args, Call
+
+SLOTS = 8
+GAP = 2**20
+LEAD = 2**17
+"""Room in a slot before its array, for a guard band and an overlapping argument."""
+BAND = 1024
+LEAST_SLOT = 2**26
+
+
+def anonymous_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("opconform")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def map_slots(fd: int, slot: int, protect: bool = False) -> Array:
+    """The file's bytes. Only pages that are touched take memory."""
+    memory = np.frombuffer(mmap.mmap(fd, SLOTS * (GAP + slot) + GAP), np.uint8)
+    for gap in range(0, memory.size, GAP + slot) if protect else ():
+        address = ctypes.c_void_p(memory.ctypes.data + gap)
+        if ctypes.CDLL(None, use_errno=True).mprotect(address, ctypes.c_size_t(GAP), 0):
+            raise OSError(ctypes.get_errno(), "cannot protect the guard pages")
+    return memory
+
+
+@dataclass(slots=True)
+class Placed:
+    """An array as it was before the call, and where it lies."""
+
+    before: Array
+    start: int
+    view: Array
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.before.nbytes
+
+    def changed(self) -> bool:
+        return not (bits_of(self.view) == bits_of(self.before)).all()
+
+
+@dataclass(slots=True)
+class Region:
+    """The bytes of one array, or of two that overlap, between guard bands."""
+
+    name: str
+    start: int
+    stop: int
+    band: bytes
+
+
+@cache
+def _band(fmt: Format, slot: int, written: bool) -> bytes:
+    """NaNs beside an input taint what reads them. Beside an output, numbers show any update."""
+    bits = np.random.default_rng(slot).integers(1, 60, BAND // fmt.size).astype(fmt.uint)
+    if fmt.precision:
+        bits += fmt.power_bits(12 if written else fmt.emax + 1)
+        bits[slot % 2 :: 2] |= fmt.sign_bit
+    else:
+        bits += 2
+    return bits.tobytes()
+
+
+class Arena:
+    def __init__(self) -> None:
+        self.fd, self.slot = anonymous_file(), 0
+        self.memory = np.empty(0, np.uint8)
+
+    def close(self) -> None:
+        self.memory = np.empty(0, np.uint8)
+        os.close(self.fd)
+
+    def place(self, call: Call, args: Args) -> tuple[dict[str, Placed], list[Region]]:
+        """Copies the arrays among `args` in, as the call's layout asks."""
+        layout = call.layout
+        arrays = {name: array for name, array in args.items() if isinstance(array, np.ndarray)}
+        self._reserve(max((array.nbytes for array in arrays.values()), default=0))
+        guest, host = layout.shared or (None, None)
+        placed, regions = {}, []
+        for number, (name, array) in enumerate(arrays.items()):
+            if name == guest:
+                continue
+            slot = GAP + number * (GAP + self.slot)
+            start = slot + LEAD + layout.offsets.get(name, 0)
+            if layout.edge:
+                last = (slot + self.slot - array.nbytes) // layout.alignment * layout.alignment
+                start = slot if layout.edge == "start" else last
+            first, stop = start, start + array.nbytes
+            if name == host and guest and layout.shift is not None:
+                placed[guest] = visitor = self._write(arrays[guest], start + layout.shift)
+                first, stop = min(first, visitor.start), max(stop, visitor.stop)
+            placed[name] = self._write(array, start)
+            if name == host and guest and layout.shift is None:
+                placed[guest] = placed[name]
+            written = name == host or call.op.arg[name].role != "in"
+            regions.append(
+                Region(name, first, stop, _band(FORMAT_OF[array.dtype], number, written))
+            )
+        if guest and call.op.arg[guest].role == "inout" and layout.shift is not None:
+            self._write(arrays[guest], placed[guest].start)  # over an output's poison
+        for region in regions:
+            self.bytes[region.start - BAND : region.start] = region.band
+            self.bytes[region.stop : region.stop + BAND] = region.band
+        return placed, regions
+
+    def trespass(self, region: Region) -> str | None:
+        """Where the port wrote to a guard band."""
+        for side, start in (("before", region.start - BAND), ("past", region.stop)):
+            found = self.bytes[start : start + BAND].tobytes()
+            if found != region.band:
+                at = np.flatnonzero(np.frombuffer(found, "u1") != np.frombuffer(region.band, "u1"))
+                reach = BAND - at[0] if side == "before" else at[-1] + 1
+                end = "start" if side == "before" else "end"
+                return f"wrote up to {reach} bytes {side} the {end} of {region.name}"
+        return None
+
+    def view(self, start: int, shape: Shape, dtype: Any) -> Array:
+        return np.ndarray(shape, dtype, self.memory, start)
+
+    def _write(self, array: Array, start: int) -> Placed:
+        view = self.view(start, array.shape, array.dtype)
+        bits_of(view)[...] = bits_of(array)
+        return Placed(array, start, view)
+
+    def _reserve(self, nbytes: int) -> None:
+        slot = max(LEAST_SLOT, -(-(nbytes + 3 * LEAD) // GAP) * GAP)
+        if slot != self.slot:
+            os.ftruncate(self.fd, 0)  # gives back the pages of a larger call
+            os.ftruncate(self.fd, SLOTS * (GAP + slot) + GAP)
+            self.slot, self.memory = slot, map_slots(self.fd, slot)
+            self.bytes = self.memory.data

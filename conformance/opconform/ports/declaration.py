@@ -1,0 +1,17 @@
+"""What a port says about itself."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Declaration:
+    kind: Literal["kernel", "library", "c"]
+    ops: list[str]
+    runs_on: str = "cpu"
+    """`cpu`, `emulated`, or the GPU's name."""
+    limits: dict[str, int] = field(default_factory=dict)
+    slow: bool = False
+    unavailable: str | None = None
+    """Why nothing can run here, such as a missing GPU or compiler."""
+    notes: list[str] = field(default_factory=list)

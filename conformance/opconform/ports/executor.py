@@ -1,0 +1,123 @@
+"""Runs one call of a port on arrays that lie in the arena. Requests and replies are plain JSON."""
+
+import base64
+import traceback
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from opconform.arrays import to_numpy
+from opconform.errors import UsageError
+from opconform.numerics.formats import FORMATS, Array
+from opconform.ops import OPS
+from opconform.ports.arena import map_slots
+from opconform.ports.declaration import Declaration
+from opconform.ports.memory import Memory
+from opconform.ports.python import PythonKernels, import_port
+from opconform.spec import Args, Dtypes, Op
+
+Message: TypeAlias = dict[str, Any]
+
+
+class Kernels(Protocol):
+    """A loaded port."""
+
+    declaration: Declaration
+    memory: Memory
+    tensor: Any
+    """A library's tensor class, else None."""
+    error: Any
+    """A library's exception class, else ()."""
+
+    def invoke(self, op: Op, dtypes: Dtypes, args: Args) -> None:
+        """`args` holds `memory`'s arrays, floats, formats and None, in the contract's order."""
+
+
+def load(source: str) -> Kernels:
+    if (source.lower().endswith((".py", ".so")) or "/" in source) and not Path(source).is_file():
+        raise UsageError("there is no such file")
+    return PythonKernels(import_port(source))
+
+
+def describe(error: BaseException) -> str:
+    """The exception on one line, with the place in the port that raised it."""
+    text = " ".join("".join(traceback.format_exception_only(error)).split())[:600]
+    outside = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if Path(frame.filename).parent != Path(__file__).parent and frame.filename[0] != "<"
+    ]
+    own = [frame for frame in outside if frame.filename == outside[0].filename]
+    return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text
+
+
+class Executor:
+    def __init__(self, kernels: Kernels, fd: int, protect: bool = False) -> None:
+        if not kernels.declaration.ops:
+            hints = kernels.declaration.notes or [f"the ops are {', '.join(OPS)}"]
+            raise UsageError(f"it has no op: {'; '.join(hints)}")
+        self.kernels, self.declaration = kernels, kernels.declaration
+        self.fd, self.protect, self.slot = fd, protect, 0
+
+    def close(self) -> None:
+        """There is no process to end."""
+
+    def execute(self, request: Message) -> Message:
+        """Never raises for what the port does: `raised` and `message` in the reply tell."""
+        if request["slot"] != self.slot:
+            self.slot = request["slot"]
+            self.arena = map_slots(self.fd, self.slot, self.protect)
+        memory = self.kernels.memory
+        regions = [self.arena[start:stop] for start, stop in request["regions"]]
+        try:
+            buffers = [memory.upload(region) for region in regions]
+            arrays = [
+                memory.view(buffers[region], offset, tuple(shape), FORMATS[fmt])
+                for region, offset, shape, fmt in request["arrays"]
+            ]
+            reply = self._call(request, arrays)
+            for buffer, region in zip(buffers, regions, strict=True):
+                memory.download(buffer, region)
+        except (Exception, SystemExit) as error:
+            reply = self._raised(error)
+        # After a CUDA error, every later call in the process would fail too.
+        return reply | {"restart": memory.on_device and reply.get("raised") == "exception"}
+
+    def _call(self, request: Message, arrays: list[Any]) -> Message:
+        tensor = self.kernels.tensor
+        passed = [tensor(array) for array in arrays] if tensor else arrays
+        make = {"array": passed.__getitem__, "empty": lambda _: tensor(), "dtype": FORMATS.get}
+        args = {n: make[kind](v) if kind else v for n, (kind, v) in request["args"].items()}
+        tensors = [n for n, (kind, _) in request["args"].items() if kind in ("array", "empty")]
+        before = {name: self._storage(args[name].array) for name in tensors if tensor}
+        reply: Message = {}
+        try:
+            dtypes = tuple(FORMATS[name] for name in request["dtypes"])
+            self.kernels.invoke(OPS[request["op"]], dtypes, args)
+        except (Exception, SystemExit) as error:
+            reply = self._raised(error)
+        moved = [name for name, was in before.items() if self._storage(args[name].array) != was]
+        return reply | {"moved": {name: _encode(args[name].array) for name in moved}}
+
+    def _raised(self, error: BaseException) -> Message:
+        if isinstance(error, self.kernels.error):
+            return {"raised": "error", "message": str(error)[:600]}
+        kind = "unsupported" if isinstance(error, NotImplementedError) else "exception"
+        return {"raised": kind, "message": describe(error)}
+
+    def _storage(self, array: Any) -> object:
+        if array is None:
+            return None
+        address = self.kernels.memory.address(array) if all(array.shape) else None
+        return address, tuple(array.shape), array.dtype
+
+
+def _encode(array: Any) -> list[Any]:
+    host = to_numpy(array) if array is not None else np.empty(0)
+    return [host.dtype.name, host.shape, base64.b64encode(host.tobytes()).decode()]
+
+
+def decode(dtype: str, shape: list[int], data: str) -> Array:
+    """A tensor that the library gave new storage."""
+    return np.frombuffer(base64.b64decode(data), dtype).reshape(shape)

@@ -1,0 +1,144 @@
+"""The suite's end of a worker: it turns a crash, a hang or a flood into a reply."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+
+from opconform.errors import UsageError
+from opconform.ports.declaration import Declaration
+from opconform.ports.executor import Message
+from opconform.ports.worker import send
+
+IMPORT_SECONDS = 60.0
+EXIT_SECONDS = 5.0
+FLOOD_BYTES = 2**28
+"""Of output in one call."""
+_KEPT_OUTPUT = 2000
+
+
+class Isolated:
+    def __init__(self, source: str, arena: int, timeout: float) -> None:
+        self.source, self.arena, self.timeout = source, arena, timeout
+        self.process: subprocess.Popen[bytes] | None = None
+        self.serving = False
+        try:
+            greeting = self._start()
+            if "declaration" not in greeting:
+                why = greeting.get("unusable") or f"while it was imported, it {greeting['message']}"
+                raise UsageError(f"cannot use the port {source}: {why}")
+        except BaseException:
+            self.close()
+            raise
+        self.declaration = Declaration(**greeting["declaration"])
+
+    def execute(self, request: Message) -> Message:
+        if not self.serving and "declaration" not in (greeting := self._start()):
+            self._kill()
+            why = greeting.get("unusable") or greeting["message"]
+            return {"raised": "crash", "message": f"could not be loaded again: {why}"}
+        self.serving = False  # so that after an interrupt nothing waits for the port
+        send(self.requests, request)
+        reply = self._receive(self.timeout * max(1.0, request["elements"] / 2**20))
+        if reply.get("restart"):
+            self._kill()
+        self.serving = reply.get("restart") is False
+        return reply
+
+    def close(self) -> None:
+        """Lets an idle port exit in its own way, then ends whatever is left."""
+        try:
+            if self.serving:
+                self.serving = False
+                os.close(self.requests)
+                self.pipes.remove(self.requests)
+                self._receive(EXIT_SECONDS)
+        finally:
+            self._kill()
+
+    def _start(self) -> Message:
+        if self.process is None:
+            self._spawn()
+        # A child that died while idle has left its request unread.
+        while select.select([self.unread], [], [], 0)[0]:
+            os.read(self.unread, 2**16)
+        os.write(self.control, b"+")
+        greeting = self._receive(max(self.timeout, IMPORT_SECONDS))
+        self.serving = "declaration" in greeting
+        return greeting
+
+    def _spawn(self) -> None:
+        (control, self.control), (self.unread, self.requests) = os.pipe(), os.pipe()
+        (self.replies, replies), (self.output, output) = os.pipe(), os.pipe()
+        self.pipes = [self.control, self.unread, self.requests, self.replies, self.output]
+        self.pending = bytearray()
+        fds = (control, self.unread, replies, self.arena)
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "opconform.ports.worker", self.source, *map(str, fds)],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=fds,
+            start_new_session=True,
+        )
+        for fd in (control, replies, output):
+            os.close(fd)
+
+    def _kill(self) -> None:
+        if self.process is not None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+            for fd in self.pipes:
+                os.close(fd)
+        self.process, self.serving = None, False
+
+    def _receive(self, seconds: float) -> Message:
+        deadline, printed, tail = time.monotonic() + seconds, 0, b""
+        while (end := self.pending.find(b"\n")) < 0:
+            left = min(deadline - time.monotonic(), 3600)
+            if left <= 0:
+                return self._ended("hang", f"did not return within {seconds:.3g} s")
+            if printed > FLOOD_BYTES:
+                return self._ended(
+                    "flood", f"printed more than {FLOOD_BYTES >> 20} MiB in one call"
+                )
+            ready = select.select([self.replies, self.output], [], [], left)[0]
+            if self.output in ready:
+                chunk = os.read(self.output, 2**16)
+                printed, tail = printed + len(chunk), (tail + chunk)[-_KEPT_OUTPUT:]
+            if self.replies in ready:
+                if not (chunk := os.read(self.replies, 2**20)):
+                    return self._ended("crash", "killed the process that watches it", tail)
+                self.pending += chunk
+        line = self.pending[:end]
+        del self.pending[: end + 1]
+        try:
+            message: Message = json.loads(line)
+        except ValueError:
+            return self._ended("crash", "wrote to a file descriptor that is not its own")
+        if "died" not in message:
+            return message
+        code = message["died"]
+        how = f"ended its process with exit({code})" if code >= 0 else f"died of {_signal(-code)}"
+        return {"raised": "crash", "message": how + _last_words(tail)}
+
+    def _ended(self, kind: str, message: str, tail: bytes = b"") -> Message:
+        self._kill()
+        return {"raised": kind, "message": message + _last_words(tail)}
+
+
+def _signal(number: int) -> str:
+    name = signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
+    hint = ", as from a read or write outside its arrays" if number == signal.SIGSEGV else ""
+    return name + hint
+
+
+def _last_words(tail: bytes) -> str:
+    text = tail.decode(errors="replace")
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    return f"; it last printed: {' / '.join(lines[-3:])[-400:]}" if lines else ""

@@ -1,0 +1,88 @@
+"""How the arena's bytes reach a port: as which kind of array, and on which device."""
+
+import importlib
+import math
+from typing import Any
+
+import numpy as np
+
+from opconform.arrays import to_numpy
+from opconform.inputs.shapes import Shape
+from opconform.numerics.formats import Array, Format
+
+
+class Memory:
+    """NumPy arrays over the arena itself."""
+
+    on_device = False
+
+    def name(self) -> str:
+        """Raises if the device cannot be used."""
+        return "cpu"
+
+    def upload(self, region: Array) -> Any:
+        return region
+
+    def download(self, buffer: Any, region: Array) -> None:
+        """Waits for the device, so this is where its errors surface."""
+
+    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format) -> Any:
+        return np.ndarray(shape, fmt.dtype, buffer, offset)
+
+    def address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+
+class CupyMemory(Memory):
+    on_device = True
+
+    def __init__(self) -> None:
+        self.cupy = importlib.import_module("cupy")
+
+    def name(self) -> str:
+        runtime = self.cupy.cuda.runtime
+        return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
+
+    def upload(self, region: Array) -> Any:
+        buffer = self.cupy.asarray(region)
+        self.cupy.cuda.runtime.deviceSynchronize()  # the port may use any stream
+        return buffer
+
+    def download(self, buffer: Any, region: Array) -> None:
+        self.cupy.cuda.runtime.deviceSynchronize()
+        region[:] = to_numpy(buffer)
+
+    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format) -> Any:
+        return self.cupy.ndarray(shape, fmt.dtype, buffer.data + offset)
+
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+
+class TorchMemory(Memory):
+    def __init__(self, device: str) -> None:
+        self.torch = importlib.import_module("torch")
+        self.device, self.on_device = device, device == "cuda"
+
+    def name(self) -> str:
+        return str(self.torch.cuda.get_device_name()) if self.on_device else "cpu"
+
+    def upload(self, region: Array) -> Any:
+        buffer = self.torch.from_numpy(region).to(self.device)
+        if self.on_device:
+            self.torch.cuda.synchronize()
+        return buffer
+
+    def download(self, buffer: Any, region: Array) -> None:
+        if self.on_device:
+            self.torch.cuda.synchronize()
+            region[:] = to_numpy(buffer)
+
+    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format) -> Any:
+        # A tensor of its own, not a view: autograd would take views of one buffer for aliases.
+        tensor = self.torch.empty(0, dtype=getattr(self.torch, fmt.dtype.name), device=self.device)
+        strides = [max(math.prod(shape[axis + 1 :]), 1) for axis in range(len(shape))]
+        return tensor.set_(buffer.untyped_storage(), offset // fmt.size, shape, strides)
+
+    def address(self, array: Any) -> int:
+        return int(array.data_ptr())

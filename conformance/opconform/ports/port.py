@@ -1,0 +1,125 @@
+"""A port as the clauses see it: give it a call, and learn what happened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from opconform.inputs.limits import Limits
+from opconform.numerics.formats import FORMAT_OF, Array, Format
+from opconform.ports.arena import BAND, Arena, Placed, Region
+from opconform.ports.executor import Executor, Message, decode
+from opconform.ports.isolated import Isolated
+from opconform.ports.python import PythonKernels
+from opconform.spec import Args, Call
+
+TIMEOUT = 30.0
+"""Seconds for one call, or for each million elements of a larger one."""
+_DEVICE_ALIGNMENT = 256
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outputs: dict[str, Array]
+    """Views of the arena, good until the next call."""
+    raised: Literal["unsupported", "error", "exception", "crash", "hang", "flood"] | None = None
+    """`error` is a library's own error type."""
+    message: str = ""
+    trespass: str | None = None
+    """A write outside the arrays."""
+    changed: list[str] = field(default_factory=list)
+    """The inputs, and after a library's error the outputs too, whose contents changed."""
+    moved: list[str] = field(default_factory=list)
+    """A library's tensors whose storage, shape or dtype changed."""
+
+
+class Port:
+    def __init__(self, name: str, connect: Callable[[int], Executor | Isolated]) -> None:
+        self.name, self.arena = name, Arena()
+        try:
+            self.executor = connect(self.arena.fd)
+        except BaseException:
+            self.arena.close()
+            raise
+        self.declaration = self.executor.declaration
+        self.limits = Limits(**self.declaration.limits)
+
+    @classmethod
+    def open(cls, source: str, timeout: float = TIMEOUT) -> Self:
+        """A Python file, a module or a shared library, in a process of its own."""
+        return cls(source, lambda arena: Isolated(source, arena, timeout))
+
+    @classmethod
+    def in_process(cls, module: Any, name: str = "port") -> Self:
+        """For a Python port that is known not to crash. Reads outside the arrays go unseen."""
+        return cls(name, lambda arena: Executor(PythonKernels(module), arena))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        try:
+            self.executor.close()
+        finally:
+            self.arena.close()
+
+    def call(self, call: Call) -> Outcome:
+        args = call.args | call.misuse.passed if call.misuse else call.args
+        placed, regions = self.arena.place(call, args)
+        reply = self.executor.execute(self._request(call, args, placed, regions))
+        moved = {name: decode(*array) for name, array in reply.get("moved", {}).items()}
+        outputs = {
+            arg.name: moved.get(arg.name, placed[arg.name].view if arg.name in placed else None)
+            for arg in call.op.outputs
+            if arg.name in moved or arg.name in placed
+        }
+        shared = call.layout.shared or ()
+        watched = [
+            name
+            for name in placed
+            if (call.op.arg[name].role == "in" and name not in shared)
+            or reply.get("raised") == "error"
+        ]
+        return Outcome(
+            outputs,
+            reply.get("raised"),
+            reply.get("message", ""),
+            next(filter(None, map(self.arena.trespass, regions)), None),
+            [name for name in watched if placed[name].changed()],
+            list(moved),
+        )
+
+    def _request(
+        self, call: Call, args: Args, placed: dict[str, Placed], regions: list[Region]
+    ) -> Message:
+        # A copy of a region on a device must have the alignment that it has here.
+        spans = [
+            ((r.start - BAND) // _DEVICE_ALIGNMENT * _DEVICE_ALIGNMENT, r.stop + BAND)
+            for r in regions
+        ]
+        distinct = list({id(array): array for array in placed.values()}.values())
+        number = {id(array): index for index, array in enumerate(distinct)}
+
+        def locate(array: Placed) -> list[Any]:
+            region = next(i for i, (start, stop) in enumerate(spans) if start <= array.start < stop)
+            fmt = FORMAT_OF[array.before.dtype]
+            return [region, array.start - spans[region][0], array.before.shape, fmt.name]
+
+        def encode(name: str, value: Any) -> tuple[str | None, Any]:
+            if name in placed:
+                return "array", number[id(placed[name])]
+            if isinstance(value, Format):
+                return "dtype", value.name
+            return ("empty", None) if value is None and call[name] is not None else (None, value)
+
+        return {
+            "op": call.op.name,
+            "dtypes": [fmt.name for fmt in call.dtypes],
+            "elements": call.first.size,
+            "slot": self.arena.slot,
+            "regions": spans,
+            "arrays": [locate(array) for array in distinct],
+            "args": {name: encode(name, value) for name, value in args.items()},
+        }

@@ -1,0 +1,130 @@
+"""Ports written in Python: a module of kernels, or of a library's ops."""
+
+import difflib
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from opconform.errors import UsageError
+from opconform.inputs.limits import Limits
+from opconform.numerics.formats import Format
+from opconform.ops import OPS
+from opconform.ports.declaration import Declaration
+from opconform.ports.memory import CupyMemory, Memory, TorchMemory
+from opconform.spec import Args, Dtypes, Op
+
+
+def import_port(source: str) -> ModuleType:
+    """A file is imported as Python would run it, with its folder on the path."""
+    path = Path(source).resolve()
+    if not source.lower().endswith(".py"):
+        sys.path.insert(0, str(Path.cwd()))
+        return importlib.import_module(source)
+    sys.path.insert(0, str(path.parent))
+    name = path.stem if path.stem not in sys.modules else f"{path.stem}_port"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    # From source each time: Python's cache misses an edit of the same size in the same second.
+    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    return module
+
+
+def near_misses(names: Iterable[str], found: Iterable[str]) -> list[str]:
+    """Points out the names that look like those of ops that the port lacks."""
+    missing = {name.replace("_", ""): name for name in OPS if name not in found}
+    notes = []
+    for name in names:
+        plain = name.lower().replace("_", "")
+        close = difflib.get_close_matches(plain, missing, 1, 0.8) or [
+            op for op in missing if op.removesuffix("inplace").removesuffix("forward") == plain
+        ]
+        if close and name not in OPS and not name.startswith("_"):
+            notes.append(f"{name} is not an op; did you mean {missing[close[0]]}?")
+    return notes
+
+
+class PythonKernels:
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.tensor: Any = getattr(module, "TENSOR", None)
+        self.error: Any = getattr(module, "ERROR", ()) if self.tensor else ()
+        if self.tensor and not (isinstance(self.error, type) and issubclass(self.error, Exception)):
+            raise UsageError("a library port declares ERROR, its exception class, beside TENSOR")
+        self.functions = {name: f for name in OPS if _is_kernel(f := getattr(module, name, None))}
+        for name, function in self.functions.items():
+            self._check_signature(OPS[name], function)
+        self.memory = Memory()
+        self.declaration = self._declare()
+
+    def invoke(self, op: Op, dtypes: Dtypes, args: Args) -> None:
+        values = [arg.dtype if isinstance(arg, Format) else arg for arg in args.values()]
+        positional, named = self._with_dtype(op, values, op.outputs[0].format(dtypes).dtype)
+        self.functions[op.name](*positional, **named)
+
+    def _with_dtype(self, op: Op, values: list[Any], dtype: Any) -> tuple[list[Any], Args]:
+        """A library is told the output's dtype: by name if it follows `compute`."""
+        if not (self.tensor and op.own_output_type):
+            return values, {}
+        return (values, {"dtype": dtype}) if "compute" in op.arg else ([*values, dtype], {})
+
+    def _check_signature(self, op: Op, function: Any) -> None:
+        names, named = self._with_dtype(op, list(op.arg), "dtype")
+        expected = f"{op.name}({', '.join([*names, *(f'{name}=' for name in named)])})"
+        if not callable(function):
+            raise UsageError(f"{op.name} is not callable; the suite calls {expected}")
+        try:
+            # A decorator may supply arguments of its own, so only the outermost signature counts.
+            signature = inspect.signature(
+                getattr(function, "py_func", function), follow_wrapped=False
+            )
+            signature.bind(*names, **named)
+        except ValueError:  # a builtin that does not tell
+            pass
+        except TypeError:
+            wrong = f"wrong signature {op.name}{signature}; the suite calls {expected}"
+            raise UsageError(wrong) from None
+
+    def _choice(self, name: str, *choices: str) -> str:
+        value = str(getattr(self.module, name, choices[0])).lower()
+        if value not in choices:
+            raise UsageError(f"{name} is {value!r}; it may be {' or '.join(map(repr, choices))}")
+        return value
+
+    def _declare(self) -> Declaration:
+        device = self._choice("DEVICE", "cpu", "cuda")
+        arrays = self._choice("ARRAYS", "numpy", "cupy", "torch")
+        limits = Limits.parse(getattr(self.module, "LIMITS", None) or {})
+        runs_on, unavailable = device, None
+        try:
+            getattr(self.module, "self_check", lambda: None)()
+            if arrays == "torch":
+                self.memory = TorchMemory(device)
+            elif device == "cuda" or arrays == "cupy":
+                self.memory = CupyMemory()
+            runs_on = self.memory.name()
+        except Exception as error:
+            unavailable = str(error) or type(error).__name__
+        callables = [name for name in dir(self.module) if _is_kernel(vars(self.module).get(name))]
+        return Declaration(
+            kind="library" if self.tensor else "kernel",
+            ops=list(self.functions),
+            runs_on="emulated" if getattr(self.module, "EMULATED", False) is True else runs_on,
+            limits=limits.declared(),
+            slow=getattr(self.module, "SLOW", False) is True,
+            unavailable=unavailable,
+            notes=near_misses(callables, self.functions),
+        )
+
+
+def _is_kernel(value: Any) -> bool:
+    """`from typing import cast` and a submodule named `cast` bring no op."""
+    from_stdlib = getattr(value, "__module__", None) in ("typing", "typing_extensions", "ctypes")
+    return value is not None and not isinstance(value, ModuleType) and not from_stdlib

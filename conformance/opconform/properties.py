@@ -1,0 +1,181 @@
+"""A clause as a Hypothesis property: for every call that it draws, `check` holds."""
+
+import functools
+import math
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import hypothesis
+import numpy as np
+from hypothesis import strategies as st
+
+from opconform.inputs.draw import Draw
+from opconform.inputs.limits import Limits
+from opconform.inputs.shapes import Shape, fold
+from opconform.numerics.formats import FP32, Array
+from opconform.spec import Args, Call, Clause, Dtypes, Op, label
+
+
+@dataclass(frozen=True)
+class Profile:
+    drawn: int
+    """Calls that Hypothesis adds to each clause's listed ones."""
+    everything: bool
+    """Whether slow ports get the big shapes, and the strided op every type combination."""
+
+
+PROFILES = {"default": Profile(4, False), "thorough": Profile(100, True)}
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: Shape
+    turn: int
+    known: int | None = None
+    """Which of the clause's known inputs it is."""
+
+
+class Stop(BaseException):
+    """Ends a property at once.
+
+    Hypothesis would take an ordinary exception as the start of its own shrinking, which knows
+    nothing of arrays, and would call a fault that shows only now and then a flaky test.
+    """
+
+
+def _unsigned(bits: int) -> st.SearchStrategy[int]:
+    """From booleans, since `integers` mixes in constants from whichever modules are imported,
+    and a seed would then not always give the same run."""
+    drawn = st.tuples(*[st.booleans()] * bits)
+    return drawn.map(lambda flags: sum(flag << place for place, flag in enumerate(flags)))
+
+
+_TURNS = _unsigned(24)
+
+
+def _any_shape(number: int) -> Shape:
+    """Each size about as likely as its double, up to 64 rows and 16,384 elements."""
+    rng = np.random.default_rng(number)
+    rows = int(2 ** rng.uniform(0, 6))
+    width = int(2 ** rng.uniform(0, 14 - math.log2(rows)))
+    return rows, -(-width // 8) * 8 if rng.random() < 0.3 else width
+
+
+@dataclass(frozen=True)
+class Property:
+    clause: Clause
+    dtypes: Dtypes
+    limits: Limits = Limits()
+    seed: int = 0
+    profile: Profile = PROFILES["default"]
+    big: bool = True
+
+    @functools.cached_property
+    def _key(self) -> list[int]:
+        return [self.seed, zlib.crc32(f"{self.clause.id} {label(self.dtypes)}".encode())]
+
+    @functools.cached_property
+    def _listed(self) -> tuple[list[Case], int]:
+        clause, op = self.clause, self.clause.op
+        known = [
+            Case(np.shape(args[op.args[0].name]), 0, number)
+            for number, (dtypes, args) in enumerate(clause.examples)
+            if dtypes == self.dtypes
+        ]
+        small, big = (
+            [
+                Case(fold(op, shape, turn), turn)
+                for turn, shape in enumerate(shapes(op, self.dtypes))
+            ]
+            for shapes in (clause.shapes, clause.big)
+        )
+        widest = self.limits.max_width or math.inf
+        tiled = [c for c in known if math.lcm(c.shape[-1], self.limits.width_multiple) <= widest]
+        # A big shape is made narrower to fit, unless its width is the point.
+        fitting = [
+            c
+            for c in big
+            if c.shape[op.width_axis] <= widest or (clause.name != "wide_rows" and len(c.shape) > 1)
+        ]
+        cases = tiled + small + (fitting if self.big else [])
+        return cases, len(known) + len(small) + len(big) - len(cases)
+
+    @property
+    def listed(self) -> list[Case]:
+        """The cases that every run has, small ones first."""
+        return self._listed[0]
+
+    @property
+    def left_out(self) -> int:
+        """How many listed cases the port is spared."""
+        return self._listed[1]
+
+    @np.errstate(all="ignore")
+    def call(self, case: Case) -> Call:
+        op = self.clause.op
+        if case.known is not None:
+            return known_call(op, *self.clause.examples[case.known], self.limits.width_multiple)
+        rng = np.random.default_rng([*self._key, case.turn, *case.shape])
+        dims = self.limits.fit(case.shape, op.width_axis)
+        return self.clause.aim(Draw(op, self.dtypes, dims, case.turn, rng, self.limits))
+
+    def _drawn(self, turn: int) -> Case:
+        if self.clause.any_shape:
+            return Case(
+                fold(self.clause.op, _any_shape(turn ^ self._key[1] + self.seed), turn), turn
+            )
+        return replace(self.listed[turn // 7 % len(self.listed)], turn=turn, known=None)
+
+    def run(self, check: Callable[[Call], None]) -> None:
+        """Gives `check` each call, until it raises `Stop`."""
+
+        def holds(case: Case) -> None:
+            call = self.call(case)
+            for _ in range(self.clause.repeats):
+                check(call)
+
+        # Large calls are too dear to draw many more of.
+        cheap = self.clause.shapes(self.clause.op, self.dtypes) and self.clause.tier != "exhaustive"
+        drawn = (
+            self.profile.drawn
+            if cheap
+            else self.profile.drawn // 25 * (self.clause.tier == "kernel")
+        )
+        test = hypothesis.given(case=_TURNS.map(self._drawn))(holds)
+        for case in reversed(self.listed):
+            test = hypothesis.example(case=case)(test)
+        phases = [hypothesis.Phase.explicit, *([hypothesis.Phase.generate] if drawn else [])]
+        settings = hypothesis.settings(_SETTINGS, max_examples=max(drawn, 1), phases=phases)
+        try:
+            settings(hypothesis.seed(self._key[1] + (self.seed << 32))(test))()
+        except Stop:
+            return
+
+
+_SETTINGS = hypothesis.settings(
+    hypothesis.settings.get_profile("default"),
+    database=None,
+    deadline=None,
+    derandomize=False,
+    report_multiple_bugs=False,
+    suppress_health_check=list(hypothesis.HealthCheck),
+    verbosity=hypothesis.Verbosity.quiet,
+)
+
+
+@np.errstate(all="ignore")
+def known_call(op: Op, dtypes: Dtypes, given: Args, width_multiple: int = 1) -> Call:
+    """A call from plain numbers. Rows are repeated sideways to a width that the port takes."""
+    shape = np.shape(given[op.args[0].name])
+    copies = math.lcm(shape[-1], width_multiple) // shape[-1]
+
+    def convert(name: str) -> Array | float:
+        arg, value = op.arg[name], given[name]
+        if not arg.axes:
+            return float(FP32.array(value))
+        held = getattr(value, "dtype", None) == arg.format(dtypes).dtype
+        return np.tile(value if held else arg.format(dtypes).array(value), copies)
+
+    draw = Draw(op, dtypes, (*shape[:-1], shape[-1] * copies), 0, np.random.default_rng(0))
+    return draw.call(**{name: convert(name) for name in given})

@@ -1,0 +1,103 @@
+"""Progress, failures and the closing table, as text."""
+
+import shlex
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from opconform.numerics.formats import FORMATS
+from opconform.ops import CLAUSES
+from opconform.results import STATUSES, Report, Result, overall, tally
+from opconform.spec import label
+
+WORDS = {"xfailed": "waived", "not_run": "not run"}
+
+
+def printable(text: str) -> str:
+    """A port's own words cannot move the cursor or forge a line."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def failure_text(result: Result, port: str) -> str:
+    lines = [CLAUSES[result.clause].sentence, *result.failure]
+    if result.limits:
+        lines.append(f"Within LIMITS = {result.limits}")
+    if result.failure_file:
+        lines.append(shlex.join(["opconform", "replay", result.failure_file, "--port", port]))
+    heading = f"FAILED {result.clause} [{label(result.dtypes)}]"
+    return "\n  ".join(map(printable, [heading, *lines]))
+
+
+def counted(results: Iterable[Result]) -> str:
+    counts = tally(results)
+    return ", ".join(
+        f"{counts[s]} {WORDS.get(s, s)}" for s in STATUSES if counts[s] or s in STATUSES[:2]
+    )
+
+
+class Progress:
+    """One line that is rewritten on a terminal, and a plain line for each op in a log."""
+
+    def __init__(self, port: str, total: int) -> None:
+        self.port, self.total, self.live = port, total, sys.stdout.isatty()
+        self.results: list[Result] = []
+
+    def add(self, result: Result) -> None:
+        if self.results and self.results[-1].op != result.op:
+            self.end_op()
+        self.results.append(result)
+        if result.status == "failed":
+            self._print(failure_text(result, self.port) + "\n")
+        if self.live:
+            line = f"[{len(self.results)}/{self.total}] {result.clause} [{label(result.dtypes)}]"
+            print(f"\r\x1b[K{line[:79]}", end="", flush=True)
+
+    def end_op(self) -> None:
+        latest = [result for result in self.results if result.op == self.results[-1].op]
+        if any(result.status != "not_run" for result in latest):
+            self._print(f"{latest[0].op}: {counted(latest)}")
+        elif self.live:
+            print("\r\x1b[K", end="", flush=True)
+
+    def _print(self, text: str) -> None:
+        print(("\r\x1b[K" if self.live else "") + text, flush=True)
+
+
+def _cell(results: Sequence[Result]) -> str:
+    if not results:
+        return "-"
+    status, counts = overall(results), tally(results)
+    word = "FAILED" if status == "failed" else WORDS.get(status, status)
+    return word if counts[status] == len(results) else f"{word} {counts[status]}/{len(results)}"
+
+
+def table(results: Sequence[Result]) -> list[str]:
+    """Op by the dtype of its first argument."""
+    cells = defaultdict(list)
+    for result in results:
+        cells[result.op, result.dtypes[0]].append(result)
+    dtypes = [name for name in FORMATS if any(name == dtype for _, dtype in cells)]
+    ops = dict.fromkeys(op for op, _ in cells)
+    rows = [["op", *dtypes], *([op, *(_cell(cells[op, d]) for d in dtypes)] for op in ops)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def summary(report: Report) -> str:
+    declaration = report.declaration
+    heading = f"{report.port} ({declaration.runs_on}), profile {report.profile}, seed {report.seed}"
+    lines = [
+        "",
+        heading + (f", within LIMITS = {declaration.limits}" if declaration.limits else ""),
+    ]
+    lines += [*table(report.results), ""]
+    reasons = Counter((r.status, r.reason) for r in report.results if r.status in WORDS)
+    lines += [f"{count} {WORDS[status]}: {reason}" for (status, reason), count in reasons.items()]
+    if partly := sum(bool(r.reason) for r in report.results if r.status == "passed"):
+        lines.append(f"{partly} passed without their largest inputs; the JSON says why.")
+    lines += [
+        *declaration.notes,
+        *report.notes,
+        f"{counted(report.results)} in {report.seconds:.1f} s",
+    ]
+    return "\n".join(map(printable, lines))

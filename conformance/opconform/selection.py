@@ -1,0 +1,59 @@
+"""Which clauses a run takes, in which dtypes, and how hard it tries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from opconform.ops import OPS
+from opconform.properties import PROFILES
+from opconform.spec import Clause, Dtypes, Op
+
+Item: TypeAlias = tuple[Clause, Dtypes]
+
+
+@dataclass(frozen=True)
+class Selection:
+    ops: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    """Of the first argument."""
+    profile: str = "default"
+    seed: int = 0
+    exhaustive: bool = False
+    large: bool = False
+
+    def _ops(self) -> list[Op]:
+        return [op for op in OPS.values() if not self.ops or op.name in self.ops]
+
+    def _dtypes(self, combinations: Sequence[Dtypes]) -> list[Dtypes]:
+        return [each for each in combinations if not self.dtypes or each[0].name in self.dtypes]
+
+    def items(self, library: bool = False) -> list[Item]:
+        tiers = {
+            "kernel": True,
+            "library": library,
+            "exhaustive": self.exhaustive,
+            "large": self.large,
+        }
+        everything = PROFILES[self.profile].everything
+        return [
+            (clause, dtypes)
+            for op in self._ops()
+            for dtypes in self._dtypes(op.dtypes + op.more_dtypes * everything)
+            for clause in op.clauses.values()
+            if tiers[clause.tier] and clause.only(dtypes)
+        ]
+
+    def not_asked_for(self, implemented: Sequence[str]) -> list[str]:
+        """A note on what a longer run would add."""
+        ops = [op for op in self._ops() if op.name in implemented]
+        tiers = {clause.tier for op in ops for clause in op.clauses.values()}
+        more = sum(len(self._dtypes(op.more_dtypes)) for op in ops)
+        longer = {
+            f"{more} more type combinations (--profile thorough)": more
+            and not PROFILES[self.profile].everything,
+            "all 2³² FP32 values through cast (--exhaustive)": "exhaustive" in tiers
+            and not self.exhaustive,
+            "more than 2²⁴ and 2³¹ elements (--large)": "large" in tiers and not self.large,
+        }
+        left = [what for what, wanting in longer.items() if wanting]
+        return [f"Not asked for: {'; '.join(left)}."] if left else []

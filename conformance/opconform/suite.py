@@ -1,0 +1,20 @@
+"""The one test that `opconform.plugin` runs for each clause and dtype combination."""
+
+import pytest
+
+from opconform.plugin import RESULT
+from opconform.report.terminal import WORDS, failure_text
+from opconform.runner import Runner
+from opconform.spec import Clause, Dtypes
+
+
+def test_clause(
+    opconform_runner: Runner, clause: Clause, dtypes: Dtypes, request: pytest.FixtureRequest
+) -> None:
+    request.node.stash[RESULT] = result = opconform_runner.verdict(clause, dtypes)
+    if result.status == "failed":
+        pytest.fail(failure_text(result, opconform_runner.port.name), pytrace=False)
+    if result.status == "xfailed":
+        pytest.xfail(result.reason)
+    if result.status != "passed":
+        pytest.skip(f"{WORDS.get(result.status, result.status)}: {result.reason}")

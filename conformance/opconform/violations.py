@@ -1,0 +1,99 @@
+"""Decides whether what a port did with one call breaks the contract."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from opconform.display import describe_mismatch, describe_type
+from opconform.judge import Mismatch, Outputs, judge
+from opconform.ports.port import Outcome
+from opconform.spec import Call
+
+FATAL = ("crash", "hang", "flood")
+
+
+@dataclass(frozen=True)
+class Violation:
+    kind: str
+    """`value`, `memory`, `library`, or how the call ended: see `Outcome.raised`."""
+    message: str
+    mismatch: Mismatch | None = None
+
+    @property
+    def refusal(self) -> bool:
+        """Whether the port said that it does not take the call."""
+        return self.kind in ("unsupported", "error")
+
+
+class NotJudgedError(Exception):
+    """A call lies outside the range in which the contract gives a result."""
+
+
+def violation_in(call: Call, outcome: Outcome) -> Violation | None:
+    misuse = call.misuse
+    if outcome.raised in FATAL:
+        return Violation(str(outcome.raised), f"the port {outcome.message}")
+    if outcome.trespass:
+        return Violation("memory", f"the port {outcome.trespass}")
+    if misuse and misuse.blame:
+        return _expect_error(call, misuse.blame, outcome)
+    if misuse and misuse.may_raise and outcome.raised == "error":
+        return None
+    if outcome.raised:
+        return Violation(outcome.raised, f"the port raised {outcome.message}")
+    if outcome.changed:
+        return Violation("memory", f"the port changed its input {outcome.changed[0]}")
+    return _check_storage(call, outcome) or wrong_value(call, _as_declared(call, outcome))
+
+
+def wrong_value(call: Call, outputs: Outputs) -> Violation | None:
+    judgement = judge(call, outputs)
+    if judgement.mismatch:
+        return Violation("value", describe_mismatch(judgement), judgement.mismatch)
+    if judgement.unjudged:
+        raise NotJudgedError(f"{judgement.unjudged} elements of {call.op} cannot be judged")
+    return None
+
+
+def _as_declared(call: Call, outcome: Outcome) -> Outputs:
+    """A vector that is added to keeps whichever shape it was passed in."""
+    return {name: array.reshape(call[name].shape) for name, array in outcome.outputs.items()}
+
+
+def _expect_error(call: Call, blame: tuple[str, ...], outcome: Outcome) -> Violation | None:
+    if outcome.raised is None:
+        return Violation("library", f"no error was raised about {blame[0]}")
+    if outcome.raised != "error":
+        return Violation("library", f"the port raised {outcome.message}, which is not its ERROR")
+    if touched := [*outcome.moved, *outcome.changed]:
+        return Violation("library", f"{touched[0]} was changed before the error: {outcome.message}")
+    words = re.findall(r"\w+", outcome.message)
+    for names in ((call.op.name,), blame):
+        if not set(names) & set(words):
+            return Violation("library", f"the error does not name {names[0]}: {outcome.message}")
+    return None
+
+
+def _check_storage(call: Call, outcome: Outcome) -> Violation | None:
+    if not (call.misuse or outcome.moved):
+        return None
+    passed = call.misuse.passed if call.misuse else {}
+    overlapping = call.layout.shared if call.misuse and call.layout.shared else ()
+    for arg in call.op.arrays:
+        name, right = arg.name, call[arg.name]
+        if (
+            name in outcome.moved
+            and name not in overlapping
+            and not (arg.role == "out" and name in passed)
+        ):
+            return Violation("library", f"{name} did not keep its storage")
+        if arg.role == "in" or right is None:
+            continue
+        found = outcome.outputs.get(name, np.empty(0))
+        right = passed.get(name, right) if arg.role == "inout" else right
+        if (found.shape, found.dtype) != (right.shape, right.dtype):
+            return Violation(
+                "library", f"{name} is {describe_type(found)}, not {describe_type(right)}"
+            )
+    return None

@@ -1,0 +1,73 @@
+"""Failures that a porter expects, each with a reason."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from opconform import files
+from opconform.errors import UsageError
+from opconform.numerics.formats import FORMATS
+from opconform.ops import CLAUSES, unknown
+from opconform.results import Result
+
+MOST_BYTES = 2**20
+_LINE = re.compile(
+    r"(?P<pattern>[^\s:#\[]+)\s*(?:\[(?P<dtypes>[^\]]*)\])?\s*[:#]?\s*(?P<reason>.*)"
+)
+
+
+@dataclass(frozen=True)
+class Waiver:
+    pattern: str
+    dtypes: frozenset[str]
+    """Of the first argument. Empty means any."""
+    reason: str
+
+    def covers(self, result: Result) -> bool:
+        in_dtype = not self.dtypes or result.dtypes[0] in self.dtypes
+        return in_dtype and fnmatch.fnmatchcase(result.clause, self.pattern)
+
+
+def read(path: Path) -> list[Waiver]:
+    """One `pattern [dtype, ...]: reason` a line. The dtypes may be left out, and # starts a comment line."""
+    waivers = []
+    for number, line in enumerate(files.read_text(path, MOST_BYTES).splitlines(), 1):
+        if (line := line.strip()) and not line.startswith("#"):
+            try:
+                waivers.append(_parse(line))
+            except UsageError as error:
+                raise UsageError(f"{path}, line {number}: {error}") from None
+    return waivers
+
+
+def _parse(line: str) -> Waiver:
+    if not (match := _LINE.fullmatch(line)):
+        raise UsageError("expected a clause id or pattern, a colon and a reason")
+    pattern = match["pattern"].lower()
+    dtypes = frozenset(re.findall(r"[^\s,]+", (match["dtypes"] or "").lower()))
+    if not fnmatch.filter(CLAUSES, pattern):
+        raise unknown("clause", pattern, CLAUSES)
+    if strange := dtypes - FORMATS.keys():
+        raise unknown("dtype", min(strange), FORMATS)
+    if not match["reason"] or match["reason"].startswith("["):
+        raise UsageError(f"{pattern} needs a reason, as in '{pattern}: the hardware has none'")
+    return Waiver(pattern, dtypes, match["reason"])
+
+
+def apply(waivers: Sequence[Waiver], result: Result) -> None:
+    if result.status == "failed" and (
+        waiver := next((w for w in waivers if w.covers(result)), None)
+    ):
+        result.status, result.reason = "xfailed", waiver.reason
+
+
+def needless(waivers: Sequence[Waiver], results: Sequence[Result]) -> list[str]:
+    """A note for each waiver whose clauses ran and all passed."""
+    notes = []
+    for waiver in waivers:
+        statuses = {result.status for result in results if waiver.covers(result)}
+        if "passed" in statuses and "xfailed" not in statuses:
+            notes.append(f"The waiver for {waiver.pattern} is not needed: it now passes.")
+    return notes
