@@ -30,18 +30,16 @@ def compile_function(
     function: Any, signature: Any, c_function: bool = False, **options: Any
 ) -> Any:
     """A Numba `cfunc`, or an entry point that Python calls without a look at the types."""
-    cells = [
-        getattr(cell.cell_contents, "__qualname__", None) for cell in function.__closure__ or ()
-    ]
-    digest = hashlib.sha256(_SOURCES + repr((TARGET, cells, signature)).encode()).hexdigest()
+    cells = function.__closure__ or ()
+    names = [getattr(cell.cell_contents, "__qualname__", None) for cell in cells]
+    digest = hashlib.sha256(_SOURCES + repr((TARGET, names, signature)).encode()).hexdigest()
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     named.__qualname__ = f"{function.__name__}_{digest[:20]}"
     cache = os.environ.get("REFOPS_JIT_CACHE") != "0" and _can_cache(named)
     if c_function:
         return numba.cfunc(signature, cache=cache, _nrt=False, **_OPTIONS)(named)
-    return numba.njit(cache=cache, no_cfunc_wrapper=True, **_OPTIONS, **options)(named).compile(
-        signature
-    )
+    dispatcher = numba.njit(cache=cache, no_cfunc_wrapper=True, **_OPTIONS, **options)(named)
+    return dispatcher.compile(signature)
 
 
 def _can_cache(function: Any) -> bool:

@@ -26,6 +26,7 @@ def kernel(
 
     The parts cover `size` elements, and begin at multiples of `unit`. Arrays arrive as `Memory`,
     which loads as FP64 if any of them is FP64, else as FP32. `key` stands for the arrays' dtypes.
+    With no elements nothing is called.
     """
     tasks: dict[Hashable, tuple[int, Callable[..., None]]] = {}
 

@@ -32,7 +32,8 @@ from refops.jit.sweep import Formula, look_ahead, sweep
 
 _UNKNOWN = -1.0  # no sum of squares is negative
 _NOWHERE = {compute: np.empty(0, compute) for compute in COMPUTE}  # an inv_rms that is not wanted
-_ROWS_AT_ONCE = 8
+_ROWS_AT_ONCE = 8  # added in registers before their sum goes back to memory
+_COLUMNS_AT_ONCE = 128  # the fewest for a thread, so that it reads several whole cache lines
 
 
 @inline
@@ -109,10 +110,8 @@ def _rows(
         rows = min(batch, last - row)
         for k in range(rows):
             first = (row + k) * width
-            squares = (
-                _sum_squares(x, first, first + width) if known == _UNKNOWN else repeat(x, known)
-            )
-            store(block, k, 1, squares)
+            sums = _sum_squares(x, first, first + width) if known == _UNKNOWN else repeat(x, known)
+            store(block, k, 1, sums)
         _invert(block, rows, width, eps, inv_rms, row, keep and j == 0)
         for k in range(rows):
             operands = (element(block, k), *vectors)
@@ -297,7 +296,7 @@ def rms_norm_backward(
     size, width = x.size, gamma.size
     # Each part has a row of sums, so where there are rows enough it takes several.
     unit = width * 4 if size >= width * 4 * POOL.threads else width
-    each = step(size, unit) if size >= THREADED else size + 1
+    each = step(size, unit) if size >= THREADED else size + 1  # one part, or none
     # Room to align the rows, and for whole vectors at their ends.
     parts, pitch = -(-size // each), (width // LANES + 3) * LANES
     sums = np.empty(parts * pitch, FP32)
@@ -332,4 +331,5 @@ def rms_norm_strided(
     if stride <= LANES:
         _strided_slabs(key, x.size, inner * stride, inner, stride, *args)
     else:
-        _strided_columns(key, x.size, inner * min(stride, 128), inner, stride, y.nbytes, *args)
+        unit = inner * min(stride, _COLUMNS_AT_ONCE)
+        _strided_columns(key, x.size, unit, inner, stride, y.nbytes, *args)
