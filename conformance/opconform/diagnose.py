@@ -7,9 +7,9 @@ import numpy as np
 
 from opconform.judge import Explains, Outputs, as_if, compare
 from opconform.numerics.double_double import leading
-from opconform.numerics.formats import FORMAT_OF, Array, wide
+from opconform.numerics.formats import FORMAT_OF, FP32, Array, wide
 from opconform.numerics.intervals import Block
-from opconform.spec import Call, Diagnosis
+from opconform.spec import Args, Call, Diagnosis
 
 
 def _everywhere(holds: Callable[[Block, Array], Any]) -> Explains:
@@ -65,9 +65,9 @@ def _flushed(call: Call, outputs: Outputs) -> bool:
         return fmt.array(np.where(np.abs(values) < fmt.min_normal, values * 0, values))
 
     arrays = {a.name: flush(call[a.name]) for a in call.op.inputs if call[a.name] is not None}
-    scalars = {a.name: float(flush(np.float32([call[a.name]]))[0]) for a in call.op.scalars}
+    scalars = {a.name: float(flush(FP32.array([call[a.name]]))[0]) for a in call.op.scalars}
     results = _everywhere(lambda block, old: block.ok | _subnormal(block) & (block.got == 0))
-    inputs = [{}, arrays, arrays | scalars]
+    inputs: list[Args] = [{}, arrays, arrays | scalars]
     return any(results(call.having(**flushed), outputs) for flushed in inputs)
 
 

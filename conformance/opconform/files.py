@@ -1,4 +1,4 @@
-"""Reading and writing the suite's files: checked on the way in, and whole or absent on the way out."""
+"""The suite's files: checked on the way in, and whole or absent on the way out."""
 
 import contextlib
 import dataclasses
@@ -52,14 +52,10 @@ def write(path: Path, data: bytes) -> None:
 def check_writable(path: Path) -> None:
     """Says before a run what `write` would say after it."""
     folder = next(parent for parent in path.resolve().parents if parent.exists())
-    if (
-        path.is_dir()
-        or not folder.is_dir()
-        or not os.access(path if path.exists() else folder, os.W_OK)
-    ):
-        raise UsageError(
-            f"cannot write {path}: {'it is a folder' if path.is_dir() else f'{folder} is not a writable folder'}"
-        )
+    if path.is_dir():
+        raise UsageError(f"cannot write {path}: it is a folder")
+    if not (folder.is_dir() and os.access(path if path.exists() else folder, os.W_OK)):
+        raise UsageError(f"cannot write {path}: {folder} is not a folder that may be written to")
 
 
 def write_json(path: Path, document: Mapping[str, Any]) -> None:

@@ -48,7 +48,7 @@ def add_port(add: Add, required: bool = True) -> None:
         type=_seconds,
         default=TIMEOUT,
         metavar="SECONDS",
-        help=f"limit on one call, or on each million elements of a larger one (default {TIMEOUT:g})",
+        help=f"limit on a call, or on each million elements of a larger one (default {TIMEOUT:g})",
     )
 
 

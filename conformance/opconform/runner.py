@@ -30,6 +30,7 @@ HUNG_CLAUSES = 2
 """After so many of an op's clauses have hung, its others are not run."""
 _DIAGNOSED_ELEMENTS = 2**17
 _CONFIRMING_CALLS = 9
+_INTERMITTENT = "The same input then passed: look for a race, or for state kept between calls."
 
 
 @dataclass
@@ -167,9 +168,7 @@ class Runner:
             deadline = start + self._shrink_seconds / 2
             shrinker = Shrinker(call, violation, self.check, self.port.limits, deadline)
             if self.check(call) is None:
-                notes = [
-                    "The same input passed when it was run again: look for a race or for state kept between calls."
-                ]
+                notes = [_INTERMITTENT]
             else:
                 shrinker.run()
                 if violation.kind == "value" and (

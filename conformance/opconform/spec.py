@@ -142,7 +142,7 @@ class Op:
     name: str
     summary: str
     formula: str
-    """LaTeX, one equation a line."""
+    """LaTeX, one equation a line. A run of letters is one name."""
     args: tuple[Arg, ...]
     reference: Callable[[Call], dict[str, Formula]]
     example: Args
@@ -163,6 +163,8 @@ class Op:
     """A bounded op's inputs lie within 2**-domain and 2**domain."""
     ordinary: Callable[[Draw], Args] = lambda _: {}
     """Defaults for arguments that need more thought than `Draw.ordinary` gives them."""
+    confine: Callable[[Draw, Args], Args] = lambda draw, args: {}
+    """Replaces drawn arguments that could not be judged."""
     clauses: dict[str, Clause] = field(default_factory=dict)
     diagnoses: list[Diagnosis] = field(default_factory=list)
 

@@ -58,7 +58,7 @@ def assert_conforms(op: str, inputs: Any, outputs: Any, *, depth: int | None = N
         raise AssertionError(f"{name} does not conform: {describe_mismatch(judgement)}{hint}")
     if judgement.unjudged:
         raise NotJudged(
-            f"{name}: {judgement.unjudged:,} of {judgement.elements:,} elements could not be judged."
+            f"{name}: {judgement.unjudged:,} of {judgement.elements:,} elements were not judged."
             " There an intermediate can overflow, underflow can spoil r, an infinite input is left"
             " open, or a sum has more than 2¹⁸ terms and no depth is given."
         )
@@ -158,7 +158,7 @@ def _assemble(op: Op, given: Args, found: Args) -> tuple[Call, dict[str, Array]]
         for a in op.outputs
         if found[a.name] is not None
     }
-    args = dict.fromkeys(op.arg) | given
+    args: Args = dict.fromkeys(op.arg) | given
     for arg in op.args:
         if arg.role == "dtype":
             args[arg.name] = arg.format(dtypes)

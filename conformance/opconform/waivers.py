@@ -31,7 +31,7 @@ class Waiver:
 
 
 def read(path: Path) -> list[Waiver]:
-    """One `pattern [dtype, ...]: reason` a line. The dtypes may be left out, and # starts a comment line."""
+    """One `pattern [dtype, ...]: reason` a line, or a # comment. The dtypes may be left out."""
     waivers = []
     for number, line in enumerate(files.read_text(path, MOST_BYTES).splitlines(), 1):
         if (line := line.strip()) and not line.startswith("#"):

@@ -28,17 +28,18 @@ def add(op: Op, operation: np.ufunc) -> None:
     left, right = (arg.name for arg in op.inputs)
 
     def aimed(draw: Draw, second: Array, target: Array, low: float, high: float) -> Call:
-        """A call whose results are near `target`, and all of magnitude `low` to `high`, or plain."""
+        """A call whose results are near `target`."""
         fmt, seconds = draw.fmt(left), wide(second[:_PERIOD] if second.ndim > 1 else second)
         return confined(draw, fmt.array(_UNDO[operation](target, seconds)), second, low, high)
 
     def confined(draw: Draw, first: Array, second: Array, low: float, high: float) -> Call:
+        """A plain value replaces any of `first` whose result is not from `low` to `high`."""
         fmt, rows = draw.fmt(left), len(first)
         second = second[:rows] if second.ndim > 1 else second
         firsts, seconds = wide(first), wide(second)
         result = np.abs(operation(firsts, seconds))
         fit = (np.abs(firsts) >= low) & np.isfinite(firsts) & (result >= low) & (result <= high)
-        plain = {np.multiply: 1.0, np.divide: seconds, np.add: -seconds}[operation]
+        plain = 1.0 if operation is np.multiply else -seconds
         args = {left: values.blend(fit, first, fmt.array(plain)), right: second}
         return draw.call(**{name: np.resize(a, draw.shape(name)) for name, a in args.items()})
 

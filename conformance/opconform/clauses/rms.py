@@ -9,7 +9,7 @@ import numpy as np
 
 from opconform.clauses import bounded
 from opconform.inputs import shapes, values
-from opconform.inputs.draw import Draw, Kind, ruled
+from opconform.inputs.draw import Draw, Kind, Window, ruled
 from opconform.judge import as_if, matches
 from opconform.numerics import rms
 from opconform.numerics.bounds import MOST_TERMS, Bound
@@ -19,18 +19,29 @@ from opconform.numerics.intervals import Bounded, Formula
 from opconform.spec import Arg, Args, Call, Diagnosis, Op
 
 EPS = Arg("eps", "scalar", "added to the mean of the squares: 0, or from 2⁻⁴⁰ to 1")
-R = r"r &= 1 \Big/ \sqrt{\frac{1}{D} \sum_j x_j^2 + \mathit{eps}}"
+R = r"r &= 1 \Big/ \sqrt{\frac{1}{D} \sum_j x_j^2 + eps}"
 RHO = r"\rho &= 6u + \gamma(n)/2"
 
 _LONG_SUMS = shapes.listed((3, 32769), (2, 65543), (131, 1031), (2, 2**19 + 19), (70001, 3))
 
 
 def ordinary(draw: Draw) -> Args:
-    """An eps large enough to matter, and sparse rows where dense ones would pass the bound's limit."""
-    args: Args = {"eps": abs(draw.between("eps", -3, 0))}
-    if draw.dims[draw.op.width_axis] > MOST_TERMS:
-        args["x"] = lambda: _sparse(draw, 2000)
-    return args
+    """An eps large enough to matter."""
+    return {"eps": abs(draw.between("eps", -3, 0))}
+
+
+def _thinned(draw: Draw, x: Array, count: int) -> Array:
+    """Rows with few non-zero elements, each of which then weighs enough to be missed."""
+    sparse = np.zeros(draw.dims, x.dtype)
+    at = values.positions(draw.rng, draw.dims[draw.op.width_axis], count)
+    _by_row(draw, sparse)[..., at] = _by_row(draw, x)[..., at]
+    return sparse
+
+
+def _within_the_bound(draw: Draw, args: Args) -> Args:
+    """The bound does not hold for longer dense rows."""
+    too_long = draw.dims[draw.op.width_axis] > MOST_TERMS
+    return {"x": _thinned(draw, args["x"], 2000)} if too_long else {}
 
 
 def _by_row(draw: Draw, x: Array) -> Array:
@@ -44,18 +55,9 @@ def _some_rows(draw: Draw) -> Array:
     return np.asarray(draw.rng.permutation(math.prod(shape)) % 3 == 0).reshape(shape)
 
 
-def _sparse(draw: Draw, count: int) -> Array:
-    """Rows with few non-zero elements, each of which then weighs enough to be missed."""
-    x = np.zeros(draw.dims, draw.fmt("x").dtype)
-    by_row = _by_row(draw, x)
-    at = values.positions(draw.rng, by_row.shape[-1], count)
-    by_row[..., at] = values.between(draw.rng, draw.fmt("x"), (*by_row.shape[:-1], at.size), -1, 2)
-    return x
-
-
-def _marked(draw: Draw, kind: Kind, x: Array | None = None) -> Array:
-    """`x` with one value of the kind in some of its rows."""
-    x = np.array(draw.call()["x"] if x is None else x)
+def _marked(draw: Draw, call: Call, kind: Kind) -> Call:
+    """The call with one value of the kind in some rows of x."""
+    x = np.array(call["x"])
     by_row, chosen = _by_row(draw, x), _some_rows(draw)
     count = int(chosen.sum())
     at = draw.rng.choice(values.positions(draw.rng, by_row.shape[-1], 8), count)
@@ -63,11 +65,11 @@ def _marked(draw: Draw, kind: Kind, x: Array | None = None) -> Array:
     rows = by_row[chosen].reshape(count, -1)
     rows[np.arange(count), at] = kind(draw.rng, draw.fmt("x"), (count,))
     by_row[chosen] = rows
-    return x
+    return call.having(x=x)
 
 
 def _zero_rows(draw: Draw) -> Array:
-    x = np.array(draw.call()["x"])
+    x = draw.ordinary("x")
     by_row = _by_row(draw, x)
     by_row[_some_rows(draw)] = values.zeros(draw.rng, draw.fmt("x"), by_row.shape[-1:])
     return x
@@ -110,14 +112,16 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call)
     def sparse_rows(draw: Draw) -> Call:
         """Every element of a row counts in its sums, wherever it lies."""
         count = min(draw.cycle(200, 0, 30), draw.dims[op.width_axis] // 4)
-        call = draw.call(x=_sparse(draw, count), eps=2.0**-20, **draw.windows(small_dy))
+        x = _thinned(draw, draw.between("x", -1, 2), count)
+        call = draw.call(x=x, eps=2.0**-20, **draw.windows(small_dy))
         return sharpen(draw, call)
 
     @op.clause(shapes=shapes.widths, big=_LONG_SUMS)
     def exact_sums(draw: Draw) -> Call:
         """The squares are summed and then divided by D, so a row whose partial sums are all exact
         has no summation error."""
-        return sharpen(draw, ruled(draw.call(x=_exactly_summable(draw)), exact_sums=True))
+        x = _exactly_summable(draw)  # which may be dense at any width
+        return sharpen(draw, ruled(draw.call(x=x).having(x=x), exact_sums=True))
 
     @op.clause(big=shapes.listed((67, 4096)))
     def zero_row(draw: Draw) -> Call:
@@ -131,14 +135,13 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call)
     def nan(draw: Draw) -> Call:
         """A NaN in x spoils its own row and no other. A NaN in any input reaches just the outputs
         whose formula holds it, even beside a zero."""
-        name = draw.cycle("x", *others, "x")
-        args = {
-            name: _marked(draw, values.nans) if name == "x" else _sprinkled(draw, name, values.nans)
-        }
-        if draw.turn % 3 == 2 and (zeroed := draw.pick("x", *others)) != name:
-            args[zeroed] = draw.full(zeroed, 0)
-        return draw.call(**args)
+        name, zeroed = draw.cycle("x", *others, "x"), draw.pick("x", *others)
+        args = {zeroed: draw.full(zeroed, 0)} if draw.turn % 3 == 2 else {}
+        if name == "x":
+            return _marked(draw, draw.call(**args), values.nans)
+        return draw.call(**args | {name: _sprinkled(draw, name, values.nans)})
 
+    op.confine = _within_the_bound
     op.diagnoses += _R_DIAGNOSES
 
 
@@ -170,7 +173,7 @@ def add_forward(op: Op, scale: str, bias: str | None) -> None:
         @op.clause(big=shapes.listed((67, 4096)))
         def cancellation(draw: Draw) -> Call:
             """The bias is added before the final rounding, so it may cancel the product."""
-            x = wide(draw.call()["x"])
+            x = wide(draw.ordinary("x"))
             alike = x[:1, :, :1] if len(op.axes) == 3 else np.sign(x) * (1 + np.abs(x) / 64)
             call = draw.call(x=draw.full("x", alike), **{bias: draw.ordinary(bias)})
             return cancelled(draw, call)
@@ -183,11 +186,9 @@ def add_forward(op: Op, scale: str, bias: str | None) -> None:
         plus any bias. An infinite bias gives that infinity."""
         if bias and draw.turn % 3 == 2:
             return draw.call(**{bias: _sprinkled(draw, bias, values.infinities)})
-        return draw.call(x=_marked(draw, values.infinities))
+        return _marked(draw, draw.call(), values.infinities)
 
-    def windows(
-        of_scale: bounded.Window, of_bias: bounded.Window, **x: bounded.Window
-    ) -> bounded.Windows:
+    def windows(of_scale: Window, of_bias: Window, **x: Window) -> bounded.Windows:
         return {scale: of_scale, **({bias: of_bias} if bias else {}), **x}
 
     tiny = bounded.TINY

@@ -1,6 +1,7 @@
 """Clauses on shapes: none, small, around every boundary, and large."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import Shape
 from opconform.spec import Call, Dtypes, Op
 
-LARGE = {"shapes": shapes.none, "any_shape": False}
+LARGE: dict[str, Any] = {"shapes": shapes.none, "any_shape": False}
 
 
 def empty_shapes(op: Op, dtypes: Dtypes) -> list[Shape]:

@@ -1,1 +1,1 @@
-"""The subcommands. Each file has `configure(parser)` and `main(options)`, and its docstring is its help."""
+"""The subcommands. Each has `configure(parser)`, `main(options)` and its help as docstring."""

@@ -104,16 +104,14 @@ class Draw:
     def call(self, **args: Any) -> Call:
         """The call with these arguments, ordinary values for the others, and poisoned outputs."""
         args = self.op.ordinary(self) | args
-        for arg in self.op.args:
-            if arg.name in args:
-                if callable(args[arg.name]):
-                    args[arg.name] = args[arg.name]()
-            elif arg.role == "out":
+        for arg in (arg for arg in self.op.args if arg.name not in args):
+            if arg.role == "out":
                 args[arg.name] = values.poison(self.fmt(arg.name), self.shape(arg.name))
             elif arg.role == "dtype":
                 args[arg.name] = self.fmt(arg.name)
             else:
                 args[arg.name] = self.ordinary(arg.name)
+        args |= self.op.confine(self, args)
         # Cancellation can make a subnormal FP16 result from any inputs of a bounded op.
         flush = self.op.bound is not None and FP16 in self.dtypes
         ordered = {arg.name: args[arg.name] for arg in self.op.args}

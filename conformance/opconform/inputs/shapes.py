@@ -58,13 +58,13 @@ _SHORT_VECTOR_TAILS = (66, 68, 130, 132, 258, 260, 264, 1026, 1028, 1032, 2050, 
 # fmt: on
 
 
-def widths(op: Op, dtypes: Dtypes) -> list[Shape]:
+def widths(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
     chosen = sorted([*range(1, 37), *around_powers(6, 14), *_MODEL_WIDTHS, *_SHORT_VECTOR_TAILS])
     rows = itertools.cycle([1] if op.flat else [2, 3, 1, 4, 2])
     return [(min(next(rows), 4 if width < 4000 else 2), width) for width in chosen]
 
 
-def heights(op: Op, dtypes: Dtypes) -> list[Shape]:
+def heights(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
     counts = [*range(1, 14), *around_powers(4, 10), 2049, 4097]
     narrow = itertools.cycle([8, 3, 16, 1, 5, 4, 2])
     squares = [(side, side) for side in (2, 3, 4, 8, 32, 64, 128)]
@@ -72,7 +72,7 @@ def heights(op: Op, dtypes: Dtypes) -> list[Shape]:
     return [(rows, next(narrow)) for rows in counts] + squares + tiles
 
 
-def wide_rows(op: Op, dtypes: Dtypes) -> list[Shape]:
+def wide_rows(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
     shapes = [(3, 32767), (2, 32768), (3, 32769), (2, 65543), (1, 65536), (2, 131080)]
     return [(1, width) for _, width in shapes] if op.flat else shapes
 

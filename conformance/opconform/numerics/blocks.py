@@ -31,7 +31,7 @@ def _broadcast(index: Index, shape: tuple[int, ...]) -> Index:
 
 def cut(operands: Sequence[Any], index: Index, dtype: type = np.float64) -> list[Any]:
     """What each operand gives to one block under broadcasting, widened to `dtype`."""
-    pieces = []
+    pieces: list[Any] = []
     for operand in operands:
         if isinstance(operand, DoubleDouble):
             pieces.append(operand[_broadcast(index, operand.shape)])

@@ -44,7 +44,7 @@ class Bound(NamedTuple):
 def gamma_n(roundings: Array, compute: Format = FP32) -> Array:
     """γ(n): the relative error after n roundings."""
     nu: Array = np.minimum(roundings * compute.u, 0.5)
-    return nu / (1 - nu)
+    return np.asarray(nu / (1 - nu))
 
 
 def unjudged(where: Any) -> Array:

@@ -71,7 +71,8 @@ class DoubleDouble:
             leading = (rest + cut) - cut
             total += leading.sum(axis, keepdims=keepdims)
             rest = _finite(rest - leading)
-        return total + rest.sum(axis, keepdims=keepdims)
+        total += rest.sum(axis, keepdims=keepdims)
+        return total
 
     def to_odd(self) -> Array:
         """The FP64 value that rounds to any narrower format as hi + lo would."""

@@ -66,7 +66,9 @@ class Format:
     def ulp(self, values: Array) -> Array:
         """The spacing of this format around each FP64 value."""
         binade: Array = (values.view(np.uint64) & _EXPONENT_FIELD).view(np.float64)
-        return binade.clip(self.min_normal, 2.0**self.emax) * (2 * self.u)
+        ulp: Array = np.minimum(np.maximum(binade, self.min_normal), 2.0**self.emax)
+        ulp *= 2 * self.u
+        return ulp
 
     def round(self, values: Array, to_integer: Any = np.rint) -> Array:
         """FP64 values rounded once to this format, ties to even, and still held in FP64.

@@ -6,7 +6,7 @@ from opconform.spec import EACH_FLOAT, MATRIX, VECTOR, Arg, Op
 op = Op(
     "add_row_bias_inplace",
     summary="Adds one vector to every row.",
-    formula=r"y_{ij} &\leftarrow y_{ij} + \mathit{bias}_j",
+    formula=r"y_{ij} &\leftarrow y_{ij} + bias_j",
     args=(
         Arg("y", "inout", "the rows, then the sums", MATRIX),
         Arg("bias", "in", "one term per column", VECTOR),

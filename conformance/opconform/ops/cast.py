@@ -23,7 +23,7 @@ def _reference(call: Call) -> dict[str, Formula]:
 op = Op(
     "cast",
     summary="Converts among FP32, FP16 and BF16, or copies within one dtype.",
-    formula=r"\mathit{dst} &= \mathrm{round}(\mathit{src})",
+    formula=r"dst &= \mathrm{round}(src)",
     args=(
         Arg("src", "in", "the values", MATRIX),
         Arg("dst", "out", "the values in the new dtype", MATRIX, typed=1),
@@ -59,7 +59,7 @@ def pools(dtypes: Dtypes) -> dict[str, Array]:
         return {"range": pool}
     if src is FP32:
         odd_nans = values.nans(np.random.default_rng(0), FP32, (256,))
-        ties = _near_ties(dst) if dst is not FP32 else np.float32([FP32.max, FP32.min_subnormal])
+        ties = _near_ties(dst) if dst is not FP32 else FP32.array([FP32.max, FP32.min_subnormal])
         pool = np.concatenate(
             [(bits_of(pool).astype(np.uint32) << 16).view(np.float32), odd_nans, ties]
         )

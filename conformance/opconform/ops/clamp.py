@@ -22,8 +22,8 @@ def _ordered(first: float, second: float) -> Args:
 op = Op(
     "clamp",
     summary="Limits each value to a range, in place.",
-    formula=r"""y &\leftarrow \mathit{lo} \quad \text{if } y < \mathit{lo}
-y &\leftarrow \mathit{hi} \quad \text{if then } y > \mathit{hi}""",
+    formula=r"""y &\leftarrow lo \quad \text{if } y < lo
+y &\leftarrow hi \quad \text{if then } y > hi""",
     args=(
         Arg("y", "inout", "the values", MATRIX),
         Arg("lo", "scalar", "the lower bound"),

@@ -14,7 +14,7 @@ from opconform.spec import MATRIX, VECTOR, Arg, Args, Call, Diagnosis, Op
 def _reference(call: Call) -> dict[str, Formula]:
     def bound(x: Array, scale: Array, shift: Array) -> Bound:
         terms = np.abs(x) + np.abs(x * scale)
-        beyond = 0.0
+        beyond: Array | float = 0.0
         if call.rules.any_data:  # which also leaves an infinite x or scale open
             beyond = overflows(np.fmax(terms + np.abs(finite(shift)), np.abs(x) + np.abs(scale)))
         return Bound(x * (1 + scale) + shift, 3 * FP32.u * (terms + np.abs(shift)), beyond)
@@ -25,8 +25,8 @@ def _reference(call: Call) -> dict[str, Formula]:
 op = Op(
     "modulate",
     summary="Scales and shifts every row, as AdaLN does after its normalisation.",
-    formula=r"y_{ij} &= x_{ij} \cdot (1 + \mathit{scale}_j) + \mathit{shift}_j",
-    bound=r"E &= 3u \cdot (|x| + |x \cdot \mathit{scale}| + |\mathit{shift}|)",
+    formula=r"y_{ij} &= x_{ij} \cdot (1 + scale_j) + shift_j",
+    bound=r"E &= 3u \cdot (|x| + |x \cdot scale| + |shift|)",
     args=(
         Arg("x", "in", "the rows", MATRIX),
         Arg("scale", "in", "one gain per column, less 1", VECTOR),

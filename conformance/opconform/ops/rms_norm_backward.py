@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 from opconform.clauses import add_common, bounded, formula, rms
@@ -76,7 +78,7 @@ def _dgamma(call: Call, rows: Rows) -> Formula:
     per_column = sums(terms, call["x"], call["dy"], rows.r, rows.rho + 2 * U, axis=0)
 
     def bound(
-        old: Array, total: Array, size: Array, from_r: Array, m: Array, lost: Array = 0.0
+        old: Array, total: Array, size: Array, from_r: Array, m: Array, lost: Any = 0.0
     ) -> Bound:
         m, most = call.rules.roundings(m), np.abs(old) + size
         beyond = lost + rows.beyond.max() + unjudged(m > MOST_TERMS) + overflows(most)
@@ -91,31 +93,27 @@ def _reference(call: Call) -> dict[str, Formula]:
 
 
 def _ordinary(draw: Draw) -> Args:
-    """In a tall call, dy is sparse down every other column, so that a row lost from dgamma shows."""
-
-    def dy() -> Array:
-        rows, width = draw.dims
+    """In a tall call dy is sparse down every other column, so a row lost from dgamma shows."""
+    (rows, width), args = draw.dims, rms.ordinary(draw)
+    if rows > 200:
         keep = np.zeros((rows, 1), bool)
         keep[values.positions(draw.rng, rows, 200)] = True
-        dense = (np.arange(width) + draw.turn) % 2 == 0
-        return values.blend(
-            keep | dense & (rows <= MOST_TERMS), draw.ordinary("dy"), draw.full("dy", 0)
-        )
-
-    return rms.ordinary(draw) | ({"dy": dy} if draw.dims[0] > 200 else {})
+        dense = ((np.arange(width) + draw.turn) % 2 == 0) & (rows <= MOST_TERMS)
+        args["dy"] = values.blend(keep | dense, draw.ordinary("dy"), draw.full("dy", 0))
+    return args
 
 
 op = Op(
     "rms_norm_backward",
     summary="The gradients of rms_norm_forward: dx is overwritten and dgamma is added to.",
     formula=rf"""{rms.R}
-P &= \sum_j x_j \cdot \mathit{{dy}}_j \cdot \mathit{{gamma}}_j
-\mathit{{dx}}_j &= r \cdot (\mathit{{gamma}}_j \cdot \mathit{{dy}}_j - x_j \cdot r^2 \cdot P / D)
-\mathit{{dgamma}}_j &\leftarrow \mathit{{dgamma}}_j + \sum_\text{{rows}} \mathit{{dy}}_j \cdot x_j \cdot r""",
+P &= \sum_j x_j \cdot dy_j \cdot gamma_j
+dx_j &= r \cdot (gamma_j \cdot dy_j - x_j \cdot r^2 \cdot P / D)
+dgamma_j &\leftarrow dgamma_j + \sum_\text{{rows}} dy_j \cdot x_j \cdot r""",
     bound=rf"""{rms.RHO}
-E_P &= |P| \cdot (3\rho + 8u) + \gamma(k + 3) \cdot \sum |x \cdot \mathit{{dy}} \cdot \mathit{{gamma}}|
-E_\mathit{{dx}} &= r \cdot |\mathit{{gamma}} \cdot \mathit{{dy}}| \cdot (\rho + 4u) + |x| \cdot (r^3 E_P / D + 2^{{-148}})
-E_\mathit{{dgamma}} &= \sum |t| \cdot (\rho + 2u) + \gamma(m + 1) \cdot (|\mathit{{old}}| + \sum |t|)""",
+E_P &= |P| \cdot (3\rho + 8u) + \gamma(k + 3) \cdot \sum |x \cdot dy \cdot gamma|
+E_{{dx}} &= r \cdot |gamma \cdot dy| \cdot (\rho + 4u) + |x| \cdot (r^3 E_P / D + 2^{{-148}})
+E_{{dgamma}} &= \sum |t| \cdot (\rho + 2u) + \gamma(m + 1) \cdot (|old| + \sum |t|)""",
     args=(
         Arg("x", "in", "the forward op's rows, each with its own r and P", MATRIX),
         Arg("gamma", "in", "the forward op's gains", VECTOR),

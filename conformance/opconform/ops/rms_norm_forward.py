@@ -7,9 +7,9 @@ op = Op(
     "rms_norm_forward",
     summary="Divides each row by its root mean square, and scales its columns.",
     formula=rf"""{rms.R}
-y_j &= x_j \cdot r \cdot \mathit{{gamma}}_j""",
+y_j &= x_j \cdot r \cdot gamma_j""",
     bound=rf"""{rms.RHO}
-E &= |x \cdot r \cdot \mathit{{gamma}}| \cdot (\rho + 3u)""",
+E &= |x \cdot r \cdot gamma| \cdot (\rho + 3u)""",
     args=(
         Arg("x", "in", "the rows, each with its own r", MATRIX),
         Arg("gamma", "in", "one gain per column", VECTOR),

@@ -53,10 +53,10 @@ def _ordinary(draw: Draw) -> Args:
 op = Op(
     "rms_norm_strided",
     summary="Normalises over the middle axis of a tensor, with a dtype for each argument.",
-    formula=r"""r_{os} &= 1 \Big/ \sqrt{\frac{1}{\mathit{inner}} \sum_i x_{ois}^2 + \mathit{eps}}
-y_{ois} &= x_{ois} \cdot r_{os} \cdot \mathit{scale}_i + \mathit{bias}_i""",
+    formula=r"""r_{os} &= 1 \Big/ \sqrt{\frac{1}{inner} \sum_i x_{ois}^2 + eps}
+y_{ois} &= x_{ois} \cdot r_{os} \cdot scale_i + bias_i""",
     bound=rf"""{rms.RHO}
-E_y &= |x \cdot r \cdot \mathit{{scale}}| \cdot (\rho + 3u) + u \cdot |\mathit{{bias}}|
+E_y &= |x \cdot r \cdot scale| \cdot (\rho + 3u) + u \cdot |bias|
 E_r &= r \cdot \rho""",
     args=(
         Arg("x", "in", "the tensor, with one r for each (outer, stride)", _TENSOR),

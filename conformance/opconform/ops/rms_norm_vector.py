@@ -10,9 +10,9 @@ op = Op(
     "rms_norm_vector",
     summary="Normalises one vector of any length, with a scalar gain and offset.",
     formula=rf"""{rms.R}
-y_j &= x_j \cdot r \cdot \mathit{{gamma}} + \mathit{{beta}}""",
+y_j &= x_j \cdot r \cdot gamma + beta""",
     bound=rf"""{rms.RHO}
-E &= |x \cdot r \cdot \mathit{{gamma}}| \cdot (\rho + 3u) + u \cdot |\mathit{{beta}}|""",
+E &= |x \cdot r \cdot gamma| \cdot (\rho + 3u) + u \cdot |beta|""",
     args=(
         Arg("x", "in", "the vector, with one r over all of it", VECTOR),
         Arg("gamma", "scalar", "the gain"),

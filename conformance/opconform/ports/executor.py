@@ -87,7 +87,11 @@ class Executor:
     def _call(self, request: Message, arrays: list[Any]) -> Message:
         tensor = self.kernels.tensor
         passed = [tensor(array) for array in arrays] if tensor else arrays
-        make = {"array": passed.__getitem__, "empty": lambda _: tensor(), "dtype": FORMATS.get}
+        make: dict[str, Any] = {
+            "array": passed.__getitem__,
+            "empty": lambda _: tensor(),
+            "dtype": FORMATS.get,
+        }
         args = {n: make[kind](v) if kind else v for n, (kind, v) in request["args"].items()}
         tensors = [n for n, (kind, _) in request["args"].items() if kind in ("array", "empty")]
         before = {name: self._storage(args[name].array) for name in tensors if tensor}

@@ -70,11 +70,8 @@ class Port:
         placed, regions = self.arena.place(call, args)
         reply = self.executor.execute(self._request(call, args, placed, regions))
         moved = {name: decode(*array) for name, array in reply.get("moved", {}).items()}
-        outputs = {
-            arg.name: moved.get(arg.name, placed[arg.name].view if arg.name in placed else None)
-            for arg in call.op.outputs
-            if arg.name in moved or arg.name in placed
-        }
+        after = {name: array.view for name, array in placed.items()} | moved
+        outputs = {arg.name: after[arg.name] for arg in call.op.outputs if arg.name in after}
         shared = call.layout.shared or ()
         watched = [
             name

@@ -58,7 +58,9 @@ class PythonKernels:
         self.error: Any = getattr(module, "ERROR", ()) if self.tensor else ()
         if self.tensor and not (isinstance(self.error, type) and issubclass(self.error, Exception)):
             raise UsageError("a library port declares ERROR, its exception class, beside TENSOR")
-        self.functions = {name: f for name in OPS if _is_kernel(f := getattr(module, name, None))}
+        self.functions: dict[str, Any] = {
+            name: f for name in OPS if _is_kernel(f := getattr(module, name, None))
+        }
         for name, function in self.functions.items():
             self._check_signature(OPS[name], function)
         self.memory = Memory()
