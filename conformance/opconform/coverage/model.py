@@ -1,0 +1,217 @@
+"""How often each line ran and each branch was taken, and which clauses ran each line.
+
+It is kept in two files: `NAME.json` in gcovr's format, and beside it `NAME.clauses.json` with what
+that format has no place for.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from opconform import files
+from opconform.errors import UsageError
+
+FORMAT_VERSION = 1
+GCOVR_FORMAT_VERSION = "0.15"
+MOST_BYTES = 2**28
+
+
+class Ratio(NamedTuple):
+    covered: int
+    total: int
+
+    @classmethod
+    def of(cls, counts: Iterable[int]) -> Self:
+        ran = [count > 0 for count in counts]
+        return cls(sum(ran), len(ran))
+
+    @property
+    def percent(self) -> str:
+        """Rounded down, so that 100% means all."""
+        return f"{1000 * self.covered // self.total / 10:g}%" if self.total else "–"
+
+    def __str__(self) -> str:
+        return f"{self.covered}/{self.total} ({self.percent})" if self.total else "none"
+
+
+class Totals(NamedTuple):
+    lines: Ratio
+    branches: Ratio
+    functions: Ratio
+
+
+class Function(NamedTuple):
+    first: int
+    last: int
+    name: str
+
+
+@dataclass
+class Line:
+    count: int = 0
+    branches: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    """The keys put the branches in order, and say which of two runs' branches are the same."""
+    clauses: set[str] = field(default_factory=set)
+
+    @property
+    def taken(self) -> list[int]:
+        return [count for _, count in sorted(self.branches.items())]
+
+    @property
+    def missed(self) -> bool:
+        return not (self.count and all(self.taken))
+
+
+@dataclass
+class File:
+    lines: defaultdict[int, Line] = field(default_factory=lambda: defaultdict(Line))
+    functions: Counter[Function] = field(default_factory=Counter)
+    group: str = ""
+    """The summary totals the files of a group."""
+
+    def misses(self) -> list[int]:
+        """The lines that never ran, or have a branch that was never taken."""
+        return sorted(number for number, line in self.lines.items() if line.missed)
+
+    def within(self, function: Function) -> "File":
+        inside = {n: line for n, line in self.lines.items() if function.first <= n <= function.last}
+        return File(defaultdict(Line, inside))
+
+
+def totals(measured: Iterable[File]) -> Totals:
+    measured = list(measured)
+    lines = [line for file in measured for line in file.lines.values()]
+    return Totals(
+        Ratio.of(line.count for line in lines),
+        Ratio.of(count for line in lines for count in line.taken),
+        Ratio.of(count for file in measured for count in file.functions.values()),
+    )
+
+
+@dataclass
+class Coverage:
+    files: defaultdict[str, File] = field(default_factory=lambda: defaultdict(File))
+    not_measured: dict[str, str] = field(default_factory=dict)
+    """Source files with no counts, each with the reason."""
+
+    def add(self, other: "Coverage", clause: str | None = None) -> None:
+        """Adds another run's counts. If `clause` made that run, its lines say so."""
+        self.not_measured |= other.not_measured
+        for path, file in other.files.items():
+            self.files[path].functions.update(file.functions)
+            for number, line in file.lines.items():
+                mine = self.files[path].lines[number]
+                mine.count += line.count
+                mine.branches.update(line.branches)
+                mine.clauses |= {clause} if clause and line.count else line.clauses
+
+    def totals(self) -> Totals:
+        return totals(self.files.values())
+
+    def groups(self) -> dict[str, Totals]:
+        names = dict.fromkeys(file.group for file in self.files.values() if file.group)
+        return {name: totals(f for f in self.files.values() if f.group == name) for name in names}
+
+    def lines_of(self, clause: str) -> dict[str, list[int]]:
+        """The lines that a clause ran, by file."""
+        found = {
+            path: sorted(n for n, line in file.lines.items() if clause in line.clauses)
+            for path, file in self.files.items()
+        }
+        return {path: numbers for path, numbers in found.items() if numbers}
+
+    def write(self, path: Path) -> None:
+        ran = [line.clauses for file in self.files.values() for line in file.lines.values()]
+        bit = {clause: 1 << place for place, clause in enumerate(sorted(set().union(*ran)))}
+        masks = {
+            name: {
+                str(number): f"{sum(map(bit.__getitem__, line.clauses)):x}"
+                for number, line in sorted(file.lines.items())
+                if line.clauses
+            }
+            for name, file in self.files.items()
+        }
+        groups = {name: file.group for name, file in self.files.items()}
+        beside = _Beside(list(bit), masks, groups, self.not_measured)
+        files.write_json(_beside(path), {"format_version": FORMAT_VERSION, **vars(beside)})
+        versions = {"format_version": FORMAT_VERSION, "gcovr/format_version": GCOVR_FORMAT_VERSION}
+        entries = [_entry(name, file) for name, file in self.files.items()]
+        files.write_json(path, {**versions, "files": entries})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        counts, rest = (
+            files.read_json(each, "coverage file", FORMAT_VERSION, MOST_BYTES)
+            for each in (path, _beside(path))
+        )
+        try:
+            beside = files.parse(_Beside, rest)
+            coverage = cls(not_measured=beside.not_measured)
+            for entry in counts["files"]:
+                coverage.files[entry["file"]] = _file(entry, beside)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise UsageError(f"{path} is not a coverage file: {error!r}") from None
+        return coverage
+
+
+@dataclass
+class _Beside:
+    clauses: list[str]
+    lines: dict[str, dict[str, str]]
+    """By file and line, a hexadecimal number whose bit n is set if `clauses[n]` ran the line."""
+    groups: dict[str, str]
+    not_measured: dict[str, str]
+
+
+def _beside(path: Path) -> Path:
+    return path.with_suffix(".clauses.json")
+
+
+def _entry(name: str, file: File) -> dict[str, Any]:
+    # gcovr takes two functions of one name for the same function.
+    def unique(function: Function) -> str:
+        return f"{function.name}:{function.first}"
+
+    def line_entry(number: int, line: Line) -> dict[str, Any]:
+        around = [
+            function for function in file.functions if function.first <= number <= function.last
+        ]
+        return {
+            "line_number": number,
+            **({"function_name": unique(max(around))} if around else {}),
+            "count": line.count,
+            "branches": [
+                {"branchno": n, "count": count, "fallthrough": False, "throw": False}
+                for n, count in enumerate(line.taken)
+            ],
+        }
+
+    functions = [
+        {
+            "name": unique(function),
+            "lineno": function.first,
+            "execution_count": count,
+            "pos": [f"{function.first}:0", f"{function.last}:0"],
+        }
+        for function, count in sorted(file.functions.items())
+    ]
+    lines = [line_entry(*numbered) for numbered in sorted(file.lines.items())]
+    return {"file": name, "lines": lines, "functions": functions}
+
+
+def _file(entry: dict[str, Any], beside: _Beside) -> File:
+    file, masks = File(group=beside.groups[entry["file"]]), beside.lines[entry["file"]]
+    for line in entry["lines"]:
+        mask = int(masks.get(str(line["line_number"]), "0"), 16)
+        file.lines[int(line["line_number"])] = Line(
+            int(line["count"]),
+            Counter({(n,): int(branch["count"]) for n, branch in enumerate(line["branches"])}),
+            {clause for place, clause in enumerate(beside.clauses) if mask >> place & 1},
+        )
+    for function in entry["functions"]:
+        first, last = (int(position.partition(":")[0]) for position in function["pos"])
+        name = function["name"].rpartition(":")[0]
+        file.functions[Function(first, last, name)] = int(function["execution_count"])
+    return file
