@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -41,7 +42,7 @@ def sanitized_environment() -> dict[str, str]:
         # ASan must come first, and finds the real __cxa_throw only if that is loaded with it.
         "LD_PRELOAD": f"{_library('libasan.so')} {_library('libstdc++.so')}",
         "ASAN_OPTIONS": ASAN_OPTIONS,
-        "UBSAN_OPTIONS": "print_stacktrace=1:abort_on_error=1",
+        "UBSAN_OPTIONS": "print_summary=1:report_error_type=1:abort_on_error=1",
     }
 
 
@@ -55,7 +56,14 @@ def _on_host(order: str, arguments: Sequence[str]) -> str:
         variables = {**sanitized_environment(), "REFOPS_WARP_ORDER": order}
     except UnavailableError as reason:
         return f"not run: {reason}"
-    return _verdict([OPCONFORM, "run", "--port", "refops.cuda.emulated", *arguments], variables)
+    command = [OPCONFORM, "run", "--port", "refops.cuda.emulated", *arguments]
+    # The suite shows a dying port's last lines, which in ASan's report are only a legend.
+    with tempfile.TemporaryDirectory() as folder:
+        variables["ASAN_OPTIONS"] += f":log_path='{folder}/report'"
+        verdict = _verdict(command, variables)
+        for report in sorted(Path(folder).iterdir())[:1]:
+            print(report.read_text(errors="replace"), flush=True)
+    return verdict
 
 
 def _on_gpu(tool: str, arguments: Sequence[str]) -> str:
