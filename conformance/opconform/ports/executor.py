@@ -12,6 +12,7 @@ from opconform.errors import UsageError
 from opconform.numerics.formats import FORMATS, Array
 from opconform.ops import OPS
 from opconform.ports.arena import map_slots
+from opconform.ports.c import CKernels, is_native
 from opconform.ports.declaration import Declaration
 from opconform.ports.memory import Memory
 from opconform.ports.python import PythonKernels, import_port
@@ -37,7 +38,7 @@ class Kernels(Protocol):
 def load(source: str) -> Kernels:
     if (source.lower().endswith((".py", ".so")) or "/" in source) and not Path(source).is_file():
         raise UsageError("there is no such file")
-    return PythonKernels(import_port(source))
+    return CKernels(Path(source)) if is_native(source) else PythonKernels(import_port(source))
 
 
 def describe(error: BaseException) -> str:

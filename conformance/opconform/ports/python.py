@@ -37,18 +37,19 @@ def import_port(source: str) -> ModuleType:
     return module
 
 
+def meant_op(name: str, found: Iterable[str]) -> str | None:
+    """The op that a name looks like, among those that the port lacks."""
+    missing = {op.replace("_", ""): op for op in OPS if op not in found}
+    plain = name.lower().replace("_", "")
+    close = difflib.get_close_matches(plain, missing, 1, 0.8) or [
+        op for op in missing if op.removesuffix("inplace").removesuffix("forward") == plain
+    ]
+    return missing[close[0]] if close and name not in found and not name.startswith("_") else None
+
+
 def near_misses(names: Iterable[str], found: Iterable[str]) -> list[str]:
-    """Points out the names that look like those of ops that the port lacks."""
-    missing = {name.replace("_", ""): name for name in OPS if name not in found}
-    notes = []
-    for name in names:
-        plain = name.lower().replace("_", "")
-        close = difflib.get_close_matches(plain, missing, 1, 0.8) or [
-            op for op in missing if op.removesuffix("inplace").removesuffix("forward") == plain
-        ]
-        if close and name not in OPS and not name.startswith("_"):
-            notes.append(f"{name} is not an op; did you mean {missing[close[0]]}?")
-    return notes
+    meant = {name: meant_op(name, found) for name in names}
+    return [f"{name} is not an op; did you mean {op}?" for name, op in meant.items() if op]
 
 
 class PythonKernels:

@@ -1,0 +1,63 @@
+"""Device memory for a CUDA library, through the driver alone."""
+
+import ctypes
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any, NamedTuple
+
+from opconform.inputs.shapes import Shape
+from opconform.numerics.formats import Array, Format
+from opconform.ports.memory import Memory
+
+_NON_BLOCKING = 1
+"""CU_STREAM_NON_BLOCKING, so that the default stream does not order a port's work for it."""
+
+
+class DeviceArray(NamedTuple):
+    address: int
+    shape: Shape
+
+
+class DriverMemory(Memory):
+    on_device = True
+
+    def __init__(self) -> None:
+        try:
+            self.driver = ctypes.CDLL("libcuda.so.1")
+        except OSError:
+            raise RuntimeError("the CUDA driver, libcuda.so.1, is not installed") from None
+        self.device, self.stream, context = c_int(), c_void_p(), c_void_p()
+        self._call("cuInit", 0)
+        self._call("cuDeviceGet", byref(self.device), 0)
+        # The CUDA runtime in the port uses the primary context too.
+        self._call("cuDevicePrimaryCtxRetain", byref(context), self.device)
+        self._call("cuCtxSetCurrent", context)
+        self._call("cuStreamCreate", byref(self.stream), _NON_BLOCKING)
+
+    def _call(self, function: str, *args: Any) -> None:
+        if status := self.driver[function](*args):
+            name = c_char_p()
+            self.driver.cuGetErrorName(status, byref(name))
+            raise RuntimeError(f"{function} gave {(name.value or b'an error').decode()} ({status})")
+
+    def name(self) -> str:
+        name = ctypes.create_string_buffer(256)
+        self._call("cuDeviceGetName", name, len(name), self.device)
+        return name.value.decode()
+
+    def upload(self, region: Array) -> Any:
+        buffer, size = c_uint64(), c_size_t(region.nbytes)
+        self._call("cuMemAlloc_v2", byref(buffer), size)
+        self._call("cuMemcpyHtoD_v2", buffer, c_void_p(region.ctypes.data), size)
+        self._call("cuCtxSynchronize")  # a copy from pageable memory may return before it is done
+        return buffer
+
+    def download(self, buffer: Any, region: Array) -> None:
+        self._call("cuCtxSynchronize")
+        self._call("cuMemcpyDtoH_v2", c_void_p(region.ctypes.data), buffer, c_size_t(region.nbytes))
+        self._call("cuMemFree_v2", buffer)
+
+    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format) -> Any:
+        return DeviceArray(buffer.value + offset, shape)
+
+    def address(self, array: Any) -> int:
+        return int(array.address)

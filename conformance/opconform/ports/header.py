@@ -1,0 +1,82 @@
+"""The C interface, generated from the ops' definitions.
+
+A function takes its dtypes, then its sizes, then the op's arguments in the contract's order.
+"""
+
+import string
+import textwrap
+import zlib
+from pathlib import Path
+
+from opconform.numerics.formats import BF16, FP16, FP32, FP64, INT8
+from opconform.ops import OPS
+from opconform.spec import Arg, Op
+
+FILE_NAME = "opconform.h"
+PREFIX = "opconform_"
+CODES = {FP32: 1, FP16: 2, BF16: 3, FP64: 4, INT8: 5}
+UNSUPPORTED = -1000
+"""Not a status that code returns by habit: -1, an errno or a cudaError_t."""
+_COLUMNS = 96
+
+
+def sizes(op: Op) -> tuple[str, ...]:
+    return ("n",) if op.flat else op.axes
+
+
+def passed(op: Op) -> list[Arg]:
+    """The arrays and scalars. An argument that is a dtype goes with the other dtypes."""
+    return [arg for arg in op.args if arg.role != "dtype"]
+
+
+def _dtype_name(op: Op, name: str) -> str:
+    return f"{name}_dtype" if name in (arg.name for arg in op.arrays) else name
+
+
+def _parameter(arg: Arg) -> str:
+    if not arg.axes:
+        return f"float {arg.name}"
+    element = "void" if isinstance(arg.typed, int) else f"{arg.typed.dtype.name}_t"
+    return f"{'const ' * (arg.role == 'in')}{element} *{arg.name}"
+
+
+def prototype(op: Op, cuda: bool = False) -> str:
+    """The declaration, with its semicolon."""
+    lead = [f"{PREFIX}dtype {_dtype_name(op, name)}" for name in op.type_names]
+    lead += [f"int64_t {name}" for name in sizes(op)]
+    rest = [*map(_parameter, passed(op)), *["struct CUstream_st *stream"] * cuda]
+    lines = [
+        line.replace("~", " ")
+        for group in (lead, rest)
+        for line in textwrap.wrap(
+            " ".join(f"{each},".replace(" ", "~") for each in group), _COLUMNS
+        )
+    ]
+    return "\n    ".join([f"int {PREFIX}{op.name}(", *lines])[:-1] + ");"
+
+
+def _comment(op: Op) -> str:
+    lines = [op.summary]
+    for arg in passed(op):
+        facts = [arg.role, f"[{', '.join(sizes(op) if op.flat else arg.axes)}]"] * bool(arg.axes)
+        if arg.axes and isinstance(arg.typed, int) and len(op.type_names) > 1:
+            facts.append(f"of {_dtype_name(op, op.type_names[arg.typed])}")
+        kind = " ".join([arg.name, *facts, *["or NULL"] * arg.optional])
+        lines.append(f"  {kind}: {arg.about}")
+    lines += ["y may be the very same array as x."] * op.may_alias
+    return "/* " + "\n * ".join(lines) + " */"
+
+
+ABI = zlib.crc32(repr([CODES, UNSUPPORTED, *map(prototype, OPS.values())]).encode())
+
+
+def text() -> str:
+    template = Path(__file__).with_suffix(".h.in").read_text(encoding="utf-8")
+    ops = OPS.values()
+    return string.Template(template).substitute(
+        abi=ABI,
+        unsupported=UNSUPPORTED,
+        dtypes=",\n    ".join(f"{PREFIX}{fmt} = {code}".upper() for fmt, code in CODES.items()),
+        cpu_ops="\n\n".join(f"{_comment(op)}\nOPCONFORM_EXPORT {prototype(op)}" for op in ops),
+        cuda_ops="\n".join(f"OPCONFORM_EXPORT {prototype(op, cuda=True)}" for op in ops),
+    )
