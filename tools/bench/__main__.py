@@ -94,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         probes = {op: probe(ours, op, dtypes, device) for op in ops if not options.no_probes}
     selected = options.op or options.dtype or options.shape or options.peer is not None
     report = {
-        "format": FORMAT,
+        "format_version": FORMAT,
         **stamp,
         "device": device,
         "threads": provenance.cores(),

@@ -126,7 +126,7 @@ def test_a_run_writes_its_report(tmp_path, capsys):
     report = json.loads(output.read_text())
     (cell,) = report["cells"]
     assert cell["speedup"] == cell["times"]["numpy"]["seconds"] / cell["times"]["refops"]["seconds"]
-    assert (report["format"], report["complete"]) == (1, False)
+    assert (report["format_version"], report["complete"]) == (1, False)
     assert "clamp fp32 3x50" in capsys.readouterr().out
 
 
