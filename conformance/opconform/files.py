@@ -75,10 +75,10 @@ def _check_size(path: Path, most_bytes: int) -> None:
         raise UsageError(f"cannot read {path}: it is over the limit of {most_bytes >> 20} MiB")
 
 
-def read_text(path: Path, most_bytes: int) -> str:
+def read_text(path: Path, most_bytes: int, errors: str = "strict") -> str:
     with _reported("read", path):
         _check_size(path, most_bytes)
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig", errors=errors)
 
 
 def read_json(path: Path, what: str, version: int, most_bytes: int) -> dict[str, Any]:

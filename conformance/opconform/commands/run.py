@@ -2,12 +2,13 @@
 
 import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
 
 from opconform import files, options
 from opconform.errors import UsageError
 from opconform.ports.port import Port
 from opconform.report import terminal
-from opconform.results import Report
+from opconform.results import Report, Result
 from opconform.runner import Runner
 
 
@@ -15,7 +16,11 @@ def configure(parser: ArgumentParser) -> None:
     options.add_run(parser.add_argument)
 
 
-def main(given: Namespace) -> int:
+def _in_order(runner: Runner) -> Iterator[Result]:
+    return (runner.verdict(*item) for item in runner.items)
+
+
+def main(given: Namespace, verdicts: Callable[[Runner], Iterator[Result]] = _in_order) -> int:
     start, selection, waived = time.monotonic(), options.selection(given), options.waived(given)
     if given.json:
         files.check_writable(given.json)
@@ -24,8 +29,8 @@ def main(given: Namespace) -> int:
         if not runner.items:
             raise UsageError("no op that was asked for has a dtype that was asked for")
         progress = terminal.Progress(given.port, len(runner.items))
-        for item in runner.items:
-            progress.add(runner.verdict(*item))
+        for result in verdicts(runner):
+            progress.add(result)
         progress.end_op()
     seconds = round(time.monotonic() - start, 2)
     report = Report(

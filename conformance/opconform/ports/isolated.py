@@ -49,6 +49,13 @@ class Isolated:
         self.serving = reply.get("restart") is False
         return reply
 
+    def restart(self) -> None:
+        """Lets an idle port exit in its own way. The next request loads it again."""
+        if self.serving:
+            self.serving = False
+            os.write(self.requests, b"\n")
+            self._receive(EXIT_SECONDS)
+
     def close(self) -> None:
         """Lets an idle port exit in its own way, then ends whatever is left."""
         try:

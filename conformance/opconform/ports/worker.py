@@ -33,7 +33,7 @@ def serve(source: str, requests: int, replies: int, arena: int) -> None:
         return send(replies, {"unusable": f"it does not import: {describe(error)}"})
     send(replies, {"declaration": dataclasses.asdict(executor.declaration)})
     with os.fdopen(requests, "rb") as lines:
-        for line in lines:
+        while line := lines.readline().strip():
             reply = executor.execute(json.loads(line))
             send(replies, reply)
             if reply["restart"]:
