@@ -29,8 +29,11 @@ def session(nodes: str, inputs: tuple[tuple[str, int], ...]) -> ort.InferenceSes
     )
     opset = onnx.helper.make_opsetid("", 23)  # The first with RMSNormalization.
     model = onnx.helper.make_model_gen_version(graph, opset_imports=[opset])
+    options = ort.SessionOptions()
+    # Every cached session has its own threads, which would spin while the others work.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
-        return ort.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+        return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     except NoKernel as error:
         raise NotImplementedError(str(error)) from error
 
