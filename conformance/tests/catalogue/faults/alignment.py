@@ -54,7 +54,7 @@ kind(
     "alignment_assumed",
     ALL,
     "Loads of the first input ignore the low four bits of its address.",
-    seen_in="TransformerEngine 886",
+    seen_in="NVIDIA/TransformerEngine#886",
     x=rounded_down("x"),
 )
 kind(

@@ -65,7 +65,7 @@ kind(
     "upper_bound_first",
     CLAMP,
     "hi is applied first, so crossed bounds give lo.",
-    seen_in="onnxruntime 25057",
+    seen_in="microsoft/onnxruntime#25057",
     y=Then(lambda y, c: np.where((c.lo > c.hi) & ~np.isnan(y), c.lo, y)),
 )
 kind(
@@ -139,14 +139,14 @@ kind(
     NORMS,
     "eps is added after the square root.",
     "eps_outside_root",
-    "tilelang 1243",
+    "tile-ai/tilelang#1243",
     r=lambda c: 1 / (np.sqrt(c.mean) + c.eps),
 )
 kind(
     "eps_hard_coded",
     NORMS,
     "eps is always 10⁻⁵.",
-    seen_in="tvm 15856",
+    seen_in="apache/tvm#15856",
     diagnoses="eps_ignored",
     eps=lambda c: FP32.type(1e-5),
 )
@@ -278,7 +278,7 @@ kind(
     BACKWARD,
     "dgamma is overwritten.",
     "overwritten",
-    "mxnet 18499",
+    "apache/mxnet#18499",
     **OVERWRITE,
 )
 kind(

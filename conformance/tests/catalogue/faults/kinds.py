@@ -18,6 +18,7 @@ class Fault:
     group: str
     summary: str
     seen_in: str | None
+    """A public report of this kind of fault on GitHub, as `owner/repository#number`."""
     explained_by: frozenset[str]
     crashes: bool
     build: Callable[[], SimpleNamespace]

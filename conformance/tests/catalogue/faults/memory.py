@@ -79,7 +79,7 @@ kind(
     "old_output_read",
     FLOAT_OUTPUT,
     "0 × the old output is added, so a NaN there survives.",
-    seen_in="nntrainer 3284",
+    seen_in="nntrainer/nntrainer#3284",
     y=Then(lambda y, c: np.where(np.isfinite(old_output(c)), y, np.nan)),
 )
 kind(
@@ -199,7 +199,7 @@ kind(
     "stride_ignored",
     STRIDED,
     "Each sum runs over neighbouring elements, whatever the stride.",
-    seen_in="LightLLM 1467",
+    seen_in="ModelTC/LightLLM#1467",
     total=stride_ignored,
 )
 kind(

@@ -61,7 +61,7 @@ kind(
     NORMS,
     "The squares are taken in 16 bits.",
     ROUNDED,
-    "pytorch 134106",
+    "pytorch/pytorch#134106",
     squares=IN_STORAGE,
 )
 kind(
@@ -69,10 +69,9 @@ kind(
     NORMS,
     "The sum of squares is held in 16 bits.",
     ROUNDED,
-    "helion 2273",
     total=IN_STORAGE,
 )
-kind("r_in_storage", NORMS, "r is held in 16 bits.", ROUNDED, "helion 2273", r=IN_STORAGE)
+kind("r_in_storage", NORMS, "r is held in 16 bits.", ROUNDED, "pytorch/helion#2273", r=IN_STORAGE)
 kind("mean_in_storage", FORWARD, "The mean square is held in 16 bits.", ROUNDED, mean=IN_STORAGE)
 kind(
     "partial_sums_in_storage",
@@ -93,7 +92,7 @@ kind(
     FORWARDS,
     "x·r is rounded to 16 bits before gamma multiplies it.",
     ROUNDED,
-    "vllm-xpu-kernels 534",
+    "vllm-project/vllm-xpu-kernels#534",
     normed=IN_STORAGE,
 )
 kind(
@@ -129,7 +128,7 @@ kind(
     NORMS,
     "eps is rounded to the storage dtype.",
     SCALAR,
-    "diffusers 13316",
+    "huggingface/diffusers#13316",
     eps=IN_STORAGE,
 )
 kind(
@@ -214,7 +213,6 @@ kind(
     BACKWARD,
     "dgamma is summed in 16 bits.",
     ROUNDED,
-    "Liger-Kernel 950",
     side=lambda c: sum_in_storage(c, np.vstack([c.old, c.terms]), 0),
 )
 kind(
@@ -260,7 +258,7 @@ kind(
     MODULATE,
     "1 + scale is computed in 16 bits.",
     ROUNDED,
-    "TransformerEngine 1690",
+    "NVIDIA/TransformerEngine#1690",
     factor=IN_STORAGE,
 )
 kind(
@@ -275,7 +273,7 @@ kind(
     AXPBY,
     "a and b are rounded to the storage dtype.",
     SCALAR,
-    "pytorch 60227",
+    "pytorch/pytorch#60227",
     a=IN_STORAGE,
     b=IN_STORAGE,
 )
@@ -307,7 +305,6 @@ kind(
     THRESHOLD,
     "t is rounded to the storage dtype.",
     SCALAR,
-    "pytorch 185470",
     t=IN_STORAGE,
 )
 kind(
@@ -334,7 +331,7 @@ kind(
 )
 
 RECIPROCAL = {"y": lambda c: c.x * (1 / c.w)}
-kind("reciprocal", DIV, "y is multiplied by 1/x.", "reciprocal", "pytorch 191495", **RECIPROCAL)
+kind("reciprocal", DIV, "y is multiplied by 1/x.", "reciprocal", **RECIPROCAL)
 kind(
     "reciprocal_in_body",
     DIV,

@@ -86,7 +86,7 @@ kind(
     FLOAT_RESULT,
     "The store truncates.",
     "truncation",
-    "tinygrad 11848",
+    "tinygrad/tinygrad#11848",
     **narrowing(narrow=TRUNCATE),
 )
 kind(
@@ -263,7 +263,7 @@ kind(
     FLOAT_RESULT,
     "Subnormal results are stored as zero.",
     FLUSHED,
-    "rocm-libraries 11325",
+    "ROCm/rocm-libraries#11325",
     y=FLUSH_RESULT,
 )
 kind(

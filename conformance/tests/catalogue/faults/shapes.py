@@ -113,7 +113,7 @@ kind(
     "fails_when_empty",
     ALL,
     "A call with no elements raises an error.",
-    seen_in="flash-attention 1620",
+    seen_in="Dao-AILab/flash-attention#1620",
     empty=fail,
 )
 kind(
@@ -132,7 +132,6 @@ kind(
     "segfault_when_empty",
     FORWARD,
     "A call with no elements reads a null pointer.",
-    seen_in="flash-attention 1620",
     crashes=True,
     empty=lambda c: ctypes.string_at(0),
 )

@@ -72,7 +72,7 @@ kind(
     ALL,
     "The elements after the last whole vector are not written.",
     UNWRITTEN,
-    "llama.cpp 16443",
+    "ggml-org/llama.cpp#16443",
     written=body,
 )
 kind(
@@ -102,7 +102,6 @@ kind(
     "tail_not_summed",
     NORMS,
     "The squares after the last whole vector are not summed.",
-    seen_in="llama.cpp 26708",
     **summed(lambda c: body(c) | (c.D < 8)),
 )
 kind(
@@ -134,7 +133,7 @@ kind(
     "tail_overrun",
     ALL,
     "The last vector is stored whole, past the output's end.",
-    seen_in="onnxruntime 22091",
+    seen_in="microsoft/onnxruntime#22091",
     store=Then(overrun),
 )
 kind(
@@ -153,7 +152,7 @@ kind(
     "partial_sums_lost",
     NORMS,
     "The merge of warps loses some when their count is not a power of two.",
-    seen_in="candle 3477",
+    seen_in="ggml-org/llama.cpp#26708",
     **summed(merged_by_halving),
 )
 kind(
@@ -173,13 +172,13 @@ kind(
     WITH_VECTOR + VECTOR,
     "Columns past 16,384 are not written.",
     UNWRITTEN,
-    "flashinfer 718",
     written=lambda c: c.column < 16384,
 )
 kind(
     "width_refused",
     FORWARD + BACKWARD,
     "A row wider than 32,768 raises an error.",
+    seen_in="flashinfer-ai/flashinfer#718",
     **when(lambda c: c.D > 32768, store=fail),
 )
 kind(
@@ -193,7 +192,7 @@ kind(
     WITH_VECTOR,
     "Rows past 65,535 are not written.",
     UNWRITTEN,
-    "llama.cpp 27901",
+    "ggml-org/llama.cpp#27901",
     written=lambda c: c.row < 65535,
 )
 kind(

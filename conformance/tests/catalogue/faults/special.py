@@ -76,7 +76,7 @@ kind(
     CLAMP,
     "A NaN value becomes the lower bound.",
     SWALLOWED,
-    "pytorch 120899",
+    "pytorch/pytorch#121381",
     **FMAX,
 )
 kind(
@@ -127,7 +127,12 @@ kind(
     hi=Then(lambda hi, c: np.where(hi == np.inf, largest(c.dtype), hi)),
 )
 kind(
-    "zero_sign_lost", EXACT_FLOAT, "−0 is stored as +0.", "zero_sign", "pytorch 114569", y=PLUS_ZERO
+    "zero_sign_lost",
+    EXACT_FLOAT,
+    "−0 is stored as +0.",
+    "zero_sign",
+    "pytorch/pytorch#114569",
+    y=PLUS_ZERO,
 )
 kind(
     "zero_sign_lost_in_body",
@@ -176,7 +181,6 @@ kind(
     "not_at_most",
     THRESHOLD,
     "The test is not (x <= t), so a NaN gives 1.",
-    seen_in="pytorch 10277",
     **NOT_AT_MOST,
 )
 kind(
@@ -216,7 +220,7 @@ kind(
     CAST,
     "Rounding to BF16 carries out of a NaN.",
     SWALLOWED,
-    "tilelang 2481",
+    "tile-ai/tilelang#2481",
     **when(lambda c: c.out_dtype == BF16 != c.dtype, stored=carried_to_bf16),
 )
 kind(

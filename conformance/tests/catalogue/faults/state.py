@@ -193,7 +193,7 @@ kind(
     "missing_barrier",
     NORMS,
     "Now and then a sum is read before the second warp has added to it.",
-    seen_in="apex 1184",
+    seen_in="NVIDIA/apex#1184",
     total=Then(missing_barrier),
 )
 kind(
@@ -211,7 +211,7 @@ kind(
     "dgamma_race",
     BACKWARD,
     "One row in 300 loses its update of dgamma.",
-    seen_in="tritonbench 1266",
+    seen_in="meta-pytorch/tritonbench#1266",
     terms=only(lambda c: ~rarely(c, (c.rows, 1), 300) | (c.row == 0)),
 )
 kind(
