@@ -1,0 +1,33 @@
+"""The site's navigation. It is generated so that a new op needs no entry of its own."""
+
+import json
+from pathlib import Path
+
+from opconform.ops import OPS
+
+SECTIONS = {
+    "Guides": [
+        "guides/port.md",
+        "guides/failures.md",
+        "guides/ci.md",
+        "guides/vectors.md",
+        "guides/refops.md",
+        "guides/add-an-op.md",
+    ],
+    "Spec": ["contract.md", "numerics.md", *(f"generated/ops/{op}.md" for op in OPS)],
+    "Evidence": [
+        "generated/results.md",
+        "generated/coverage/index.md",
+        "generated/trust.md",
+        "generated/peers.md",
+        "generated/benchmarks.md",
+    ],
+    "Reference": ["cli.md", "formats.md", "cuda.md"],
+}
+
+
+def settings(docs: Path) -> str:
+    """What mkdocs.yml inherits. JSON is YAML."""
+    sections = {name: [p for p in pages if (docs / p).exists()] for name, pages in SECTIONS.items()}
+    nav = [{"Home": "index.md"}, *({name: pages} for name, pages in sections.items() if pages)]
+    return json.dumps({"nav": nav}, indent=1) + "\n"
