@@ -15,7 +15,7 @@ ARRAYS = "torch"
 EMULATED = SLOW = triton.knobs.runtime.interpret
 DEVICE = "cpu" if EMULATED else "cuda"
 
-BLOCK = tl.constexpr(1024)
+BLOCK = tl.constexpr(4096)
 
 
 # On a GPU, `.to()` converts BF16 as the contract asks. The interpreter truncates and misreads
@@ -47,19 +47,28 @@ def div_kernel(y: tl.tensor, x: tl.tensor, size: tl.int64) -> None:
 
 @triton.jit
 def rms_norm_kernel(
-    x: tl.tensor, gamma: tl.tensor, eps: float, y: tl.tensor, width: tl.int64
+    x: tl.tensor,
+    gamma: tl.tensor,
+    eps: float,
+    y: tl.tensor,
+    rows: tl.int64,
+    width: tl.int64,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
 ) -> None:
-    row = tl.program_id(0).to(tl.int64) * width
-    squares = tl.zeros([BLOCK], tl.float32)
-    for start in range(0, width, BLOCK):
-        j = start + tl.arange(0, BLOCK)
-        v = load(x + row + j, j < width)
+    i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    columns = tl.arange(0, COLUMNS)[None, :]
+    squares = tl.zeros([ROWS, COLUMNS], tl.float32)
+    for start in range(0, width, COLUMNS):
+        j = start + columns
+        v = load(x + i * width + j, (i < rows) & (j < width))
         squares += v * v
-    r = tl.rsqrt(tl.div_rn(tl.sum(squares), tl.cast(width, tl.float32)) + eps)
-    for start in range(0, width, BLOCK):
-        j = start + tl.arange(0, BLOCK)
-        v = load(x + row + j, j < width)
-        store(y + row + j, v * r * load(gamma + j, j < width), j < width)
+    r = tl.rsqrt(tl.div_rn(tl.sum(squares, 1)[:, None], tl.cast(width, tl.float32)) + eps)
+    for start in range(0, width, COLUMNS):
+        j = start + columns
+        inside = (i < rows) & (j < width)
+        v = load(x + i * width + j, inside)
+        store(y + i * width + j, v * r * load(gamma + j, j < width), inside)
 
 
 def div_inplace(y: Tensor, x: Tensor) -> None:
@@ -70,4 +79,7 @@ def div_inplace(y: Tensor, x: Tensor) -> None:
 def rms_norm_forward(x: Tensor, gamma: Tensor, eps: float, y: Tensor) -> None:
     rows, width = x.shape
     if x.numel():
-        rms_norm_kernel[(rows,)](x, gamma, eps, y, width)
+        # A block holds several narrow rows, or walks along a wide one.
+        columns = min(triton.next_power_of_2(width), BLOCK.value)
+        batch = BLOCK.value // columns
+        rms_norm_kernel[(triton.cdiv(rows, batch),)](x, gamma, eps, y, rows, width, batch, columns)
