@@ -1,7 +1,7 @@
 """Compares a call's outputs with what the contract allows."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -47,9 +47,8 @@ def compare(
         for block in formula.compare(outputs[name]) if name in outputs else ():
             if call.rules.flush and not block.ok.all():
                 subnormal = np.abs(leading(block.value)) - block.error < block.fmt.min_normal
-                yield name, replace(block, ok=block.ok | subnormal & (block.got == 0))
-            else:
-                yield name, block
+                block.ok |= subnormal & (block.got == 0)
+            yield name, block
 
 
 @np.errstate(all="ignore")

@@ -1,5 +1,6 @@
 """A clause as a Hypothesis property: for every call that it draws, `check` holds."""
 
+import contextlib
 import functools
 import math
 import zlib
@@ -130,38 +131,40 @@ class Property:
     def run(self, check: Callable[[Call], None]) -> None:
         """Gives `check` each call, until it raises `Stop`."""
 
-        def holds(case: Case) -> None:
-            call = self.call(case)
-            for _ in range(self.clause.repeats):
-                check(call)
+        @hypothesis.given(turn=_TURNS)
+        @hypothesis.example(
+            turn=None
+        )  # all the listed cases: an example each would cost a fifth more
+        def holds(turn: int | None) -> None:
+            for case in self.listed if turn is None else [self._drawn(turn)]:
+                call = self.call(case)
+                for _ in range(self.clause.repeats):
+                    check(call)
 
-        # Large calls are too dear to draw many more of.
-        cheap = self.clause.shapes(self.clause.op, self.dtypes) and self.clause.tier != "exhaustive"
-        drawn = (
-            self.profile.drawn
-            if cheap
-            else self.profile.drawn // 25 * (self.clause.tier == "kernel")
-        )
-        test = hypothesis.given(case=_TURNS.map(self._drawn))(holds)
-        for case in reversed(self.listed):
-            test = hypothesis.example(case=case)(test)
-        phases = [hypothesis.Phase.explicit, *([hypothesis.Phase.generate] if drawn else [])]
-        settings = hypothesis.settings(_SETTINGS, max_examples=max(drawn, 1), phases=phases)
-        try:
-            settings(hypothesis.seed(self._key[1] + (self.seed << 32))(test))()
-        except Stop:
-            return
+        seeded = hypothesis.seed(self._key[1] + (self.seed << 32))(holds)
+        with contextlib.suppress(Stop):
+            _settings(self._count_drawn())(seeded)()
+
+    def _count_drawn(self) -> int:
+        if self.clause.tier in ("exhaustive", "large"):
+            return 0
+        only_big = not self.clause.shapes(self.clause.op, self.dtypes)
+        return self.profile.drawn // 25 if only_big else self.profile.drawn
 
 
-_SETTINGS = hypothesis.settings(
-    hypothesis.settings.get_profile("default"),
-    database=None,
-    deadline=None,
-    derandomize=False,
-    report_multiple_bugs=False,
-    suppress_health_check=list(hypothesis.HealthCheck),
-    verbosity=hypothesis.Verbosity.quiet,
-)
+@functools.cache
+def _settings(drawn: int) -> hypothesis.settings:
+    """Nothing is taken from a profile that the porter's own tests may have loaded."""
+    return hypothesis.settings(
+        hypothesis.settings.get_profile("default"),
+        max_examples=max(drawn, 1),
+        phases=[hypothesis.Phase.explicit, *([hypothesis.Phase.generate] if drawn else [])],
+        database=None,
+        deadline=None,
+        derandomize=False,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
 
 
 @np.errstate(all="ignore")

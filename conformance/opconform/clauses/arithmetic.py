@@ -41,7 +41,7 @@ def add(op: Op, operation: np.ufunc) -> None:
         fit = (np.abs(firsts) >= low) & np.isfinite(firsts) & (result >= low) & (result <= high)
         plain = 1.0 if operation is np.multiply else -seconds
         args = {left: values.blend(fit, first, fmt.array(plain)), right: second}
-        return draw.call(**{name: np.resize(a, draw.shape(name)) for name, a in args.items()})
+        return draw.call(**{name: values.repeated(a, draw.shape(name)) for name, a in args.items()})
 
     def period(draw: Draw) -> shapes.Shape:
         return min(draw.dims[0], _PERIOD), draw.dims[1]

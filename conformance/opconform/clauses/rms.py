@@ -69,7 +69,7 @@ def _marked(draw: Draw, call: Call, kind: Kind) -> Call:
 
 
 def _zero_rows(draw: Draw) -> Array:
-    x = draw.ordinary("x")
+    x: Array = draw.ordinary("x")
     by_row = _by_row(draw, x)
     by_row[_some_rows(draw)] = values.zeros(draw.rng, draw.fmt("x"), by_row.shape[-1:])
     return x

@@ -1,5 +1,6 @@
 """Arrays of chosen kinds of value, built from bits so that no conversion has a say."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -8,6 +9,20 @@ from numpy.random import Generator
 
 from opconform.inputs.shapes import Shape
 from opconform.numerics.formats import Array, Format, bits_of, wide
+
+
+_PERIOD = 70_019
+"""A larger array repeats its values. No tile or wrapped index is a multiple of this prime."""
+
+
+def repeated(array: Array, shape: Shape) -> Array:
+    """The array's elements, over and over in C order."""
+    size = math.prod(shape)
+    return (
+        np.tile(bits_of(array).ravel(), -(-size // array.size))[:size]
+        .view(array.dtype)
+        .reshape(shape)
+    )
 
 
 def signed(rng: Generator, fmt: Format, magnitudes: Any) -> Array:
@@ -19,6 +34,8 @@ def signed(rng: Generator, fmt: Format, magnitudes: Any) -> Array:
 
 def between(rng: Generator, fmt: Format, shape: Shape, low: int, high: int) -> Array:
     """Values of either sign from 2**low up to 2**high, with every bit pattern as likely."""
+    if math.prod(shape) > _PERIOD:
+        return repeated(between(rng, fmt, (_PERIOD,), low, high), shape)
     bits = rng.integers(fmt.power_bits(low), fmt.power_bits(high), shape, fmt.uint)
     return signed(rng, fmt, bits)
 
@@ -45,7 +62,7 @@ def zeros(rng: Generator, fmt: Format, shape: Shape) -> Array:
 
 def normals(rng: Generator, fmt: Format, shape: Shape) -> Array:
     """Normal values from end to end of the range: all of them, where the shape has room."""
-    if fmt.size == 2 and np.prod(shape) >= 2**16:
+    if fmt.size == 2 and math.prod(shape) >= 2**16:
         return sample(rng, every_value(fmt)[is_normal(wide(every_value(fmt)), fmt)], shape)
     ends = fmt.array([fmt.min_normal, fmt.max, -fmt.min_normal, -fmt.max])
     anywhere = between(rng, fmt, shape, fmt.emin, fmt.emax + 1)
@@ -67,9 +84,9 @@ def shortened(rng: Generator, fmt: Format, array: Array) -> Array:
 
 def sample(rng: Generator, pool: Array, shape: Shape) -> Array:
     """Values from the pool: all of them, where the shape has room."""
-    if np.prod(shape) < pool.size:
+    if math.prod(shape) < pool.size:
         return rng.choice(pool, shape)
-    return np.resize(rng.permutation(bits_of(pool)), shape).view(pool.dtype)
+    return repeated(rng.permutation(bits_of(pool)).view(pool.dtype), shape)
 
 
 def blend(where: Any, chosen: Array, others: Array) -> Array:

@@ -64,14 +64,15 @@ class DoubleDouble:
         """Adding and taking away a large power of two cuts each term at one place, so the
         leading pieces sum exactly (Rump, Ogita and Oishi). Two cuts leave a negligible rest."""
         rest, count = self.hi, self.shape[axis]
-        total = DoubleDouble.of(self.lo.sum(axis, keepdims=keepdims))
+        parts = []
         for _ in range(2):
             largest = np.abs(rest).max(axis, keepdims=True)
             cut = np.ldexp(1.0, np.frexp(largest)[1] + count.bit_length() + 1)
             leading = (rest + cut) - cut
-            total += leading.sum(axis, keepdims=keepdims)
+            parts.append(leading.sum(axis, keepdims=keepdims))
             rest = _finite(rest - leading)
-        total += rest.sum(axis, keepdims=keepdims)
+        small = (rest + self.lo).sum(axis, keepdims=keepdims)
+        total: DoubleDouble = DoubleDouble.of(parts[0]) + parts[1] + small
         return total
 
     def to_odd(self) -> Array:

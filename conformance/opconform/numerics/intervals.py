@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from opconform.numerics.double_double import DoubleDouble, leading
 from opconform.numerics.formats import FORMAT_OF, FP32, FP64, Array, Format, bits_of, wide
 
 
-@dataclass(frozen=True)
+@dataclass
 class Block:
     """A block of an output beside what the contract allows, all held in FP64."""
 
@@ -22,19 +23,27 @@ class Block:
     value: Any
     """The result before its final rounding."""
     error: Any
-    low: Array
-    high: Array
     ok: Array
     unjudged: Any = False
+    excess: Any = 0.0
+    """How far each element is from the value, beyond what the final rounding accounts for."""
+
+    @cached_property
+    def low(self) -> Array:
+        return self._end(-1)
+
+    @cached_property
+    def high(self) -> Array:
+        return self._end(1)
+
+    def _end(self, side: int) -> Array:
+        exact = leading(self.value)
+        end = self.value + side * self.error if np.ndim(self.error) else exact
+        return np.where(np.isfinite(exact), rounded(end, self.fmt), exact)
 
     def share(self) -> float:
         """The least fraction of the bound that admits every element of a block that passed."""
-        if not np.any(self.error):
-            return 0.0
-        gap = leading(self.value - self.got)
-        # The spacing on the side of `got` that faces the value, which differs at a power of two.
-        rounding = self.fmt.ulp(self.got + gap * 2.0**-10) / 2
-        used = (np.abs(gap) - rounding) / self.error
+        used = np.where(np.isinf(self.got), 0.0, np.divide(self.excess, self.error))
         return min(float(np.fmax.reduce(used, axis=None, initial=0.0)), 1.0)
 
 
@@ -61,7 +70,7 @@ class Exact(Formula):
         ok = bits_of(got) == bits_of(want)
         if not ok.all():
             ok |= np.isnan(got) & np.isnan(want)
-        return Block(index, fmt, got, value, 0.0, want, want, ok)
+        return Block(index, fmt, got, value, 0.0, ok)
 
 
 class Copy(Formula):
@@ -72,8 +81,9 @@ class Copy(Formula):
 
     def _block(self, index: Index, fmt: Format, output: Array) -> Block:
         source = self.operands[0][index]
-        want, ok = wide(source), bits_of(source) == bits_of(output)
-        return Block(index, fmt, wide(output), want, 0.0, want, want, ok)
+        return Block(
+            index, fmt, wide(output), wide(source), 0.0, bits_of(source) == bits_of(output)
+        )
 
 
 class Bounded(Formula):
@@ -81,22 +91,25 @@ class Bounded(Formula):
 
     def _block(self, index: Index, fmt: Format, output: Array) -> Block:
         bound: Bound = self.function(*cut(self.operands, index))
-        got, value = wide(output), bound.value
+        got, value, exact = wide(output), bound.value, leading(bound.value)
         error = bound.error * SECOND_ORDER + (FLOOR + bound.beyond)
-        if isinstance(value, DoubleDouble) and fmt.size == 2:
-            error = error + FP32.u * np.abs(value.hi)  # an FP64 result may pass through FP32
-        low, high = rounded(value - error, fmt), rounded(value + error, fmt)
-        ok = (low <= got) & (got <= high)
-        if not ok.all():
-            exact = leading(value)
-            special = ~np.isfinite(exact)
-            low, high = np.where(special, exact, low), np.where(special, exact, high)
-            ok = (low <= got) & (got <= high) | np.isnan(got) & np.isnan(exact)
-        unjudged = np.isinf(bound.beyond)
-        if unjudged.any():
-            unjudged = np.broadcast_to(unjudged, ok.shape)
-            return Block(index, fmt, got, value, error, low, high, ok | unjudged, unjudged)
-        return Block(index, fmt, got, value, error, low, high, ok)
+        gap = exact - got
+        if isinstance(value, DoubleDouble):
+            gap += value.lo
+            if fmt.size == 2:  # an FP64 result may pass through FP32
+                error = error + FP32.u * np.abs(exact)
+        # Nearly every element is settled here, without rounding the interval's ends. The spacing
+        # at the smaller magnitude is never more than that between `got` and its next neighbour.
+        excess = np.abs(gap) - fmt.ulp(np.minimum(np.abs(got), np.abs(exact))) / 2
+        block = Block(index, fmt, got, value, error, excess * (1 + 2.0**-20) < error, excess=excess)
+        if not block.ok.all():
+            block.ok |= (got == exact) | np.isnan(got) & np.isnan(exact)
+        if not block.ok.all():
+            block.ok |= (block.low <= got) & (got <= block.high)
+        if np.isinf(bound.beyond).any():
+            block.unjudged = np.broadcast_to(np.isinf(bound.beyond), got.shape)
+            block.ok |= block.unjudged
+        return block
 
 
 def rounded(value: Any, fmt: Format) -> Array:
