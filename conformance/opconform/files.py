@@ -81,10 +81,15 @@ def read_text(path: Path, most_bytes: int, errors: str = "strict") -> str:
         return path.read_text(encoding="utf-8-sig", errors=errors)
 
 
-def read_json(path: Path, what: str, version: int, most_bytes: int) -> dict[str, Any]:
+def read_bytes(path: Path, most_bytes: int) -> bytes:
     with _reported("read", path):
         _check_size(path, most_bytes)
-        document = json.loads(path.read_bytes())
+        return path.read_bytes()
+
+
+def read_json(path: Path, what: str, version: int, most_bytes: int) -> dict[str, Any]:
+    with _reported("read", path):
+        document = json.loads(read_bytes(path, most_bytes))
     check_version(
         path, what, document.get("format_version") if isinstance(document, dict) else None, version
     )

@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Declaration:
-    kind: Literal["kernel", "library", "c"]
+    kind: Literal["kernel", "library", "c", "vectors"]
     ops: list[str]
     runs_on: str = "cpu"
     """`cpu`, `emulated`, or the GPU's name."""
