@@ -1,0 +1,30 @@
+"""Export the clauses' inputs as safetensors, to be run where there is no Python."""
+
+import shlex
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from opconform import options
+from opconform.inputs.limits import Limits
+from opconform.vectors.export import export
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    options.add_selection(add)
+    add("--big", action="store_true", help="add the large inputs, which take gigabytes")
+    add("--width-multiple", type=int, metavar="N", help="make every width a multiple of N")
+    add("--max-width", type=int, metavar="N", help="keep every width within N")
+
+
+def main(given: Namespace) -> int:
+    asked = {"width_multiple": given.width_multiple, "max_width": given.max_width}
+    limits = Limits.parse({name: value for name, value in asked.items() if value is not None})
+    entries = export(given.folder, options.selection(given), limits, given.big).entries
+    sizes = [(given.folder / entry.file).stat().st_size for entry in entries if entry.file]
+    calls = sum(entry.calls for entry in entries)
+    print(f"Wrote {calls:,} calls in {len(sizes)} files, {sum(sizes) / 2**20:.1f} MiB in all.")
+    print("Run them, save each file's outputs under the same name in another folder, then:")
+    print(f"  opconform check {shlex.quote(str(given.folder))} OUTPUTS")
+    return 0

@@ -1,0 +1,138 @@
+"""Judges the outputs that a porter made from the vectors."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from opconform import files
+from opconform.diagnose import diagnose
+from opconform.display import describe_call, describe_type
+from opconform.errors import UsageError
+from opconform.judge import Outputs
+from opconform.ports.port import Port
+from opconform.results import Result
+from opconform.selection import Selection
+from opconform.spec import Call, Diagnosis
+from opconform.vectors import unsupported
+from opconform.vectors.export import cases
+from opconform.vectors.manifest import MOST_FILE_BYTES, Entry, Manifest, by_call
+from opconform.violations import violation_in, wrong_value
+
+_NAMED = 5
+
+
+def _some(problems: list[str]) -> str:
+    more = len(problems) - _NAMED
+    return "; ".join(problems[:_NAMED]) + (f"; and {more} more" if more > 0 else "")
+
+
+def _misfits(calls: list[Call], found: Outputs) -> list[str]:
+    """The tensors that are missing, extra, or of the wrong shape or dtype."""
+    wanted = {
+        f"{number}.{arg.name}": call[arg.name]
+        for number, call in enumerate(calls)
+        for arg in call.op.outputs
+        if call[arg.name] is not None
+    }
+    misfits = []
+    for name, right in wanted.items():
+        if name not in found:
+            misfits.append(f"{name} is missing")
+        elif (found[name].shape, found[name].dtype) != (right.shape, right.dtype):
+            misfits.append(f"{name} is {describe_type(found[name])}, not {describe_type(right)}")
+    return misfits + [f"{name} is not an output" for name in found if name not in wanted]
+
+
+class Checker:
+    def __init__(self, vectors: Path, outputs: Path) -> None:
+        if not outputs.is_dir():
+            raise UsageError(f"cannot read {outputs}: it is not a folder")
+        self.vectors, self.outputs, self.manifest = vectors, outputs, Manifest.read(vectors)
+        self.unsupported = unsupported.read(outputs / unsupported.FILE_NAME)
+        listed = {entry.file for entry in self.manifest.entries}
+        present = sorted(path.name for path in outputs.glob("[!.]*.safetensors"))
+        if extra := [name for name in present if name not in listed]:
+            raise UsageError(f"{outputs} has files that are not among the vectors: {_some(extra)}")
+
+    def verdict(self, entry: Entry) -> Result:
+        result = Result(entry.op, entry.clause, entry.dtypes, "not_run", reason=entry.reason)
+        result.limits, path = self.manifest.limits, self.outputs / entry.file_name
+        if any(line.covers(entry) for line in self.unsupported):
+            result.status, result.reason = "unsupported", f"listed in {unsupported.FILE_NAME}"
+            if path.exists():
+                result.failure = [f"{path} exists, though it is {result.reason}"]
+        elif entry.file:
+            result.status, result.calls = "passed", entry.calls
+            self._judge(entry, result)
+        if result.failure:
+            result.status, result.reason = "failed", ""
+        return result
+
+    def _pairs(self, entry: Entry, calls: list[Call]) -> list[tuple[Call, Outputs]]:
+        path = self.outputs / entry.file_name
+        if not path.exists():
+            raise UsageError(f"{path} is missing, and {unsupported.FILE_NAME} does not excuse it")
+        found = files.read_tensors(path, MOST_FILE_BYTES)[0]
+        if misfits := _misfits(calls, found):
+            raise UsageError(f"in {path}: {_some(misfits)}")
+        outputs = by_call(found)
+        return [(call, outputs[str(number)]) for number, call in enumerate(calls)]
+
+    def _judge(self, entry: Entry, result: Result) -> None:
+        calls = entry.read_calls(self.vectors)
+        try:
+            pairs = self._pairs(entry, calls)
+        except UsageError as error:
+            result.failure = [str(error)]
+            return
+        for number, (call, outputs) in enumerate(pairs):
+            if violation := wrong_value(call, outputs):
+                place = f"This is call {number} of {self.vectors / entry.file_name}."
+                result.failure = [*describe_call(call), violation.message, place]
+                if call.first.size and (known := self._diagnose(entry, pairs[number])):
+                    sentence = known.sentence.format(dtype=entry.dtypes[0])
+                    result.failure.append(f"Matches a known fault: {sentence}")
+                    result.diagnosis = known.key
+                return
+
+    @np.errstate(all="ignore")
+    def _diagnose(self, failed: Entry, seen: tuple[Call, Outputs]) -> Diagnosis | None:
+        def more(diagnosis: Diagnosis) -> Iterator[tuple[Call, Outputs]]:
+            ids = [failed.clause, *(f"{failed.op}.{name}" for name in diagnosis.tested_by)]
+            for entry in self.manifest.entries:
+                if entry.file and entry.clause in ids and entry.dtypes == failed.dtypes:
+                    pairs = self._pairs(entry, entry.read_calls(self.vectors))
+                    yield from (pair for pair in pairs if pair[0].first.size)
+
+        with contextlib.suppress(UsageError):  # outputs that would confirm it cannot be read
+            return diagnose([seen], more)
+        return None
+
+
+@functools.lru_cache(maxsize=1)
+def _default_cases(op: str, seed: int) -> list[tuple[Entry, list[Call]]]:
+    return list(cases(Selection([op], seed=seed)))
+
+
+def caught_by(port: Port, op: str, seed: int = 0) -> str | None:
+    """The first clause in which the default vectors alone show a fault in the port's op.
+
+    Nothing is written. As in `check`, only the outputs are seen: a crash or an exception counts,
+    since it leaves one missing, and a stray write does not. Ask for one op's ports in a row.
+    """
+    refusals: dict[tuple[str, ...], bool] = {}
+    for entry, calls in _default_cases(op, seed):
+        for call in calls:
+            outcome = replace(port.call(call), trespass=None, changed=[], moved=[])
+            violation = violation_in(call, outcome)
+            refused = bool(violation and violation.refusal)
+            # unsupported.txt can excuse whole dtypes, and nothing less.
+            if call.first.size and refusals.setdefault(tuple(entry.dtypes), refused) != refused:
+                return entry.clause
+            if violation and not (refused and refusals.get(tuple(entry.dtypes))):
+                return entry.clause
+    return None

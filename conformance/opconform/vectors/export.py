@@ -1,0 +1,84 @@
+"""Chooses the calls that become vectors, and writes them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from opconform import failures, files
+from opconform.errors import UsageError
+from opconform.inputs.limits import Limits
+from opconform.properties import PROFILES, Property
+from opconform.selection import Selection
+from opconform.spec import Call, Layout
+from opconform.vectors.manifest import FORMAT_VERSION, MOST_FILE_BYTES, Entry, Manifest, digest
+
+SMALL = 2112
+"""Elements. Without --big, a clause keeps its calls up to this size and its one largest."""
+
+
+def _untestable(held: Property) -> str:
+    clause = held.clause
+    if clause.tier == "library":
+        return "vectors cannot test a library's errors and resizing"
+    if clause.repeats > 1:
+        return "vectors cannot set what ran before a call"
+    if clause.name == "inputs_unchanged" or (
+        held.listed and held.call(held.listed[0]).layout != Layout()
+    ):
+        return "vectors cannot place or watch arrays in memory"
+    return ""
+
+
+def _calls(held: Property) -> tuple[list[Call], str]:
+    """Smallest first, and a reason if any is left out."""
+    if reason := _untestable(held):
+        return [], reason
+    calls: list[Call] = []
+    if held.listed:
+        held.run(calls.append)
+    calls.sort(key=lambda call: call.first.size)
+    kept = [call for call in calls[:-1] if held.big or call.first.size <= SMALL] + calls[-1:]
+    left_out = held.left_out + len(calls) - len(kept)
+    why = "beyond the port's LIMITS" if held.big else "large (opconform vectors --big adds them)"
+    some = f"{left_out} of " if kept else ""
+    return kept, f"{some}its inputs are {why}" if left_out else ""
+
+
+def cases(
+    selection: Selection, limits: Limits = Limits(), big: bool = False
+) -> Iterator[tuple[Entry, list[Call]]]:
+    for clause, dtypes in selection.items(library=True):
+        profile = PROFILES[selection.profile]
+        calls, reason = _calls(Property(clause, dtypes, limits, selection.seed, profile, big))
+        names = [fmt.name for fmt in dtypes]
+        yield Entry(clause.op.name, clause.id, names, calls=len(calls), reason=reason), calls
+
+
+def _write(folder: Path, entry: Entry, calls: list[Call]) -> None:
+    tensors = {
+        f"{number}.{name}": tensor
+        for number, call in enumerate(calls)
+        for name, tensor in failures.pack(call)[0].items()
+    }
+    if sum(tensor.nbytes for tensor in tensors.values()) > MOST_FILE_BYTES - 2**20:
+        raise UsageError(f"{entry.file_name} would be over {MOST_FILE_BYTES >> 20} MiB")
+    (entry.rules,) = {call.rules for call in calls}
+    entry.file = entry.file_name
+    files.write_tensors(folder / entry.file, tensors, {"format_version": str(FORMAT_VERSION)})
+    entry.sha256 = digest(folder / entry.file)
+
+
+def export(folder: Path, selection: Selection, limits: Limits, big: bool) -> Manifest:
+    """The manifest comes last, so an export that was cut short cannot be checked."""
+    if not selection.items():
+        raise UsageError("no op that was asked for has a dtype that was asked for")
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise UsageError(f"{folder} exists and is not an empty folder")
+    entries = []
+    for entry, calls in cases(selection, limits, big):
+        if calls:
+            _write(folder, entry, calls)
+        entries.append(entry)
+    ops, dtypes = list(selection.ops), list(selection.dtypes)
+    manifest = Manifest(ops, dtypes, selection.profile, selection.seed, limits.declared(), entries)
+    manifest.write(folder)
+    return manifest

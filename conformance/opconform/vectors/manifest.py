@@ -1,0 +1,112 @@
+"""What a folder of vectors holds, and how its tensors are named."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+from opconform import failures, files
+from opconform.errors import UsageError
+from opconform.numerics.bounds import Rules
+from opconform.numerics.formats import Array
+from opconform.ops import OPS, find_clause
+from opconform.spec import Call, Layout, label
+
+FORMAT_VERSION = 1
+FILE_NAME = "manifest.json"
+MOST_MANIFEST_BYTES = 2**24
+MOST_FILE_BYTES = 2**30
+_AGAIN = "export the vectors again"
+
+
+@dataclass
+class Entry:
+    """One clause in one combination of dtypes."""
+
+    op: str
+    clause: str
+    dtypes: list[str]
+    file: str | None = None
+    """Of the inputs, and in the other folder of the outputs. None if nothing was exported."""
+    calls: int = 0
+    sha256: str | None = None
+    rules: Rules = Rules()
+    reason: str = ""
+    """What was left out, and why."""
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.clause}-{label(self.dtypes)}.safetensors"
+
+    def read_calls(self, folder: Path) -> list[Call]:
+        path = folder / self.file_name
+        tensors = by_call(files.read_tensors(path, MOST_FILE_BYTES)[0])
+        settings = asdict(failures.Settings(self.dtypes, Layout(), self.rules))
+        op = find_clause(self.clause).op
+        try:
+            return [failures.unpack(op, tensors[str(n)], settings) for n in range(self.calls)]
+        except (TypeError, KeyError, ValueError) as error:
+            raise UsageError(f"{path} does not hold the calls of {self.clause}: {error}") from None
+
+
+def by_call(tensors: Mapping[str, Array]) -> defaultdict[str, dict[str, Array]]:
+    """The tensor `3.x` is the argument x of call 3."""
+    calls: defaultdict[str, dict[str, Array]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        number, _, name = key.partition(".")
+        calls[number][name] = tensor
+    return calls
+
+
+def digest(path: Path) -> str:
+    return hashlib.sha256(files.read_bytes(path, MOST_FILE_BYTES)).hexdigest()
+
+
+@dataclass
+class Manifest:
+    ops: list[str]
+    """With `dtypes`, `profile`, `seed` and `limits`: what was asked for."""
+    dtypes: list[str]
+    profile: str
+    seed: int
+    limits: dict[str, int]
+    entries: list[Entry]
+    opconform: str = field(default_factory=lambda: version("opconform"))
+
+    def checksum(self) -> str:
+        """Of the values, so that the file may be saved again in any layout."""
+        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
+
+    def write(self, folder: Path) -> None:
+        arguments = {
+            entry.op: [{"name": arg.name, "role": arg.role} for arg in OPS[entry.op].args]
+            for entry in self.entries
+        }
+        head = {"format_version": FORMAT_VERSION, "checksum": self.checksum()}
+        files.write_json(folder / FILE_NAME, {**head, "arguments": arguments, **asdict(self)})
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        """Refuses a manifest, or a file that it lists, that is not as it was exported."""
+        path = folder / FILE_NAME
+        document = files.read_json(path, "vectors manifest", FORMAT_VERSION, MOST_MANIFEST_BYTES)
+        try:
+            manifest = files.parse(cls, document)
+        except TypeError as error:
+            raise UsageError(f"{path} is not a vectors manifest: {error}") from None
+        if document.get("checksum") != manifest.checksum():
+            raise UsageError(f"{path} was changed after it was written; {_AGAIN}")
+        for entry in manifest.entries:
+            clause = find_clause(entry.clause)
+            known = [
+                [fmt.name for fmt in each] for each in clause.op.dtypes + clause.op.more_dtypes
+            ]
+            # A path is made of names that the suite knows, so it cannot leave the folder.
+            if entry.dtypes not in known or entry.file not in (None, entry.file_name):
+                raise UsageError(f"{path} has a wrong file or dtypes for {clause.id}; {_AGAIN}")
+            if entry.file and digest(folder / entry.file) != entry.sha256:
+                raise UsageError(f"{folder / entry.file} is not the file in {path}; {_AGAIN}")
+        return manifest
