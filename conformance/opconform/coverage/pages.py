@@ -12,7 +12,6 @@ given, so it is relative to the built page. In a listing, line 12 has the anchor
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from html import escape
 from pathlib import Path
 
 from pygments import highlight
@@ -21,6 +20,7 @@ from pygments.lexers import TextLexer, get_lexer_for_filename
 from pygments.util import ClassNotFound
 
 from opconform.coverage.model import Coverage, File, Line, Ratio, Totals, totals
+from opconform.report.markup import markup
 
 ASSETS = [Path(__file__).with_name(name) for name in ("coverage.css", "coverage.js")]
 Url = Callable[[str], str]
@@ -31,10 +31,10 @@ def summary(coverage: Coverage, file_url: Url, downloads: Mapping[str, str] | No
     """Totals for each group and each file, and the files that were not measured."""
     whole = "All measured files" if coverage.not_measured else "All files"
     groups = {**coverage.groups(), whole: coverage.totals()}
-    parts = [_table(["Part", *_MEASURES], (_row(_text(n), sums) for n, sums in groups.items()))]
+    parts = [_table(["Part", *_MEASURES], (_row(markup(n), sums) for n, sums in groups.items()))]
     if coverage.not_measured:
         reasons = coverage.not_measured.items()
-        items = "".join(f"<li><code>{_text(p)}</code>: {_text(why)}</li>" for p, why in reasons)
+        items = "".join(f"<li><code>{markup(p)}</code>: {markup(why)}</li>" for p, why in reasons)
         parts.append(f'<div class="cov-apart"><b>Not measured</b><ul>{items}</ul></div>')
     rows = (
         _row(_link(path, file_url(path)), totals([file])) for path, file in coverage.files.items()
@@ -55,22 +55,18 @@ def listing(path: str, file: File, text: str, clause_url: Url | None = None) -> 
     )
     return _fragment(
         [
-            _table(["File", *_MEASURES], [_row(_text(path), totals([file]))]),
+            _table(["File", *_MEASURES], [_row(markup(path), totals([file]))]),
             _functions(file),
             _toolbar(file.misses(), clauses, clause_url),
             _table(["Line", "Branch", "Exec", "Source"], rows, kind="cov-source"),
             '<p class="cov-key">✗ never ran. ◐ has a branch that was never taken. '
-            "Click a Branch figure for its counts, and an Exec figure for the clauses behind it.</p>",
+            "Click a Branch figure for its counts, and an Exec figure for its clauses.</p>",
         ]
     )
 
 
-def _text(text: str) -> str:
-    return escape(text).replace("\n", "&#10;").replace("\r", "&#13;")
-
-
 def _link(text: str, url: str) -> str:
-    return f'<a href="{_text(url)}">{_text(text).replace("/", "/<wbr>")}</a>'
+    return f'<a href="{markup(url)}">{markup(text).replace("/", "/<wbr>")}</a>'
 
 
 def _fragment(parts: Iterable[str]) -> str:
@@ -119,7 +115,7 @@ def _toolbar(misses: Sequence[int], clauses: Sequence[str], clause_url: Url | No
         else "<span>✓ Nothing missed</span>"
     )
     options = "".join(
-        f'<option data-url="{_text(clause_url(c)) if clause_url else ""}">{_text(c)}</option>'
+        f'<option data-url="{markup(clause_url(c)) if clause_url else ""}">{markup(c)}</option>'
         for c in clauses
     )
     choice = f'<label>Mark the lines of <select><option value="">no clause</option>{options}'

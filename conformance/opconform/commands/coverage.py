@@ -1,0 +1,92 @@
+"""Judge a C port that was built with `gcc --coverage`, and show what the clauses never reached."""
+
+import itertools
+import os
+import tempfile
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from opconform import files
+from opconform.commands import run
+from opconform.coverage import gcov, standalone
+from opconform.coverage.model import Coverage
+from opconform.errors import UsageError
+from opconform.ports.isolated import Isolated
+from opconform.report.terminal import printable
+from opconform.results import Result
+from opconform.runner import Runner
+
+_HEADER = "opconform.h"
+
+
+def configure(parser: ArgumentParser) -> None:
+    run.configure(parser)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("reports/coverage"),
+        metavar="DIR",
+        help="where the pages go (default reports/coverage)",
+    )
+    parser.add_argument(
+        "--root",
+        type=Path,
+        default=Path(),
+        metavar="DIR",
+        help="show the sources under this folder (default: the current one)",
+    )
+
+
+class _Watcher:
+    """gcov writes its counters when a process ends, so the port's ends after each clause."""
+
+    def __init__(self, prefix: Path, root: Path) -> None:
+        self.prefix, self.root, self.coverage = prefix, root, Coverage()
+
+    def verdicts(self, runner: Runner) -> Iterator[Result]:
+        self._check(runner.port.name, self._take(runner, None))
+        order = list(dict.fromkeys(clause for clause, _ in runner.items))
+        by_clause = sorted(runner.items, key=lambda item: order.index(item[0]))
+        for clause, items in itertools.groupby(by_clause, lambda item: item[0]):
+            yield from (runner.verdict(*item) for item in items)
+            self._take(runner, clause.id)
+
+    def _take(self, runner: Runner, clause: str | None) -> list[str]:
+        assert isinstance(runner.port.executor, Isolated)
+        runner.port.executor.restart()
+        counted, shown = gcov.harvest(self.prefix), Coverage()
+        for name, file in sorted(counted.files.items()):
+            path = Path(name).resolve()
+            if path.is_relative_to(self.root) and path.name != _HEADER:
+                shown.files[path.relative_to(self.root).as_posix()] = file
+        self.coverage.add(shown, clause)
+        return sorted(counted.files)
+
+    def _check(self, port: str, sources: list[str]) -> None:
+        if not sources:
+            raise UsageError(f"{port} counts nothing: compile and link it with gcc --coverage -O0")
+        if not self.coverage.files:
+            where = f"{sources[0]} is not under {self.root}"
+            raise UsageError(f"no source of {port} can be shown: {where}; give --root")
+        built = Path(port).stat().st_mtime if Path(port).exists() else None
+        for source in (self.root / name for name in self.coverage.files):
+            if not source.exists() or (built and source.stat().st_mtime > built):
+                raise UsageError(f"{source} has changed since {port} was built: build it again")
+
+
+def main(given: Namespace) -> int:
+    files.check_writable(given.output / "index.html")
+    with tempfile.TemporaryDirectory() as prefix:
+        watcher = _Watcher(Path(prefix), given.root.resolve())
+        # The porter's own .gcda files are neither read nor changed.
+        os.environ.update(GCOV_PREFIX=prefix, GCOV_PREFIX_STRIP="0")
+        code = run.main(given, watcher.verdicts)
+    coverage = watcher.coverage
+    index = standalone.write(coverage, watcher.root, given.output, f"Coverage of {given.port}")
+    lines, branches, _ = coverage.totals()
+    if code == 1:
+        print("A call that crashes or hangs takes its clause's counts with it.")
+    print(printable(f"Lines {lines}, branches {branches}: {index}"))
+    return code

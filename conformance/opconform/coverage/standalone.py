@@ -1,0 +1,47 @@
+"""A folder of coverage pages that need no site around them."""
+
+import hashlib
+from pathlib import Path
+from urllib.parse import quote
+
+from opconform import files
+from opconform.coverage import exports, pages
+from opconform.coverage.model import Coverage
+from opconform.report.markup import Content, Html, tag
+
+MOST_SOURCE_BYTES = 2**24
+
+
+def write(coverage: Coverage, root: Path, folder: Path, title: str) -> Path:
+    """Gives the first page. The paths of `coverage` start at `root`."""
+    report, index = folder / "coverage.json", folder / "index.html"
+    coverage.write(report)
+    for asset in pages.ASSETS:
+        files.write(folder / asset.name, asset.read_bytes())
+    for path, file in coverage.files.items():
+        # Old C files often hold a stray Latin-1 letter.
+        text = files.read_text(root / path, MOST_SOURCE_BYTES, errors="replace")
+        back = tag("p", tag("a", title, href=index.name))
+        _page(folder / _name(path), path, back, Html(pages.listing(path, file, text)))
+    downloads = exports.export(report, folder, root) if exports.available() else {}
+    summary = pages.summary(coverage, lambda path: quote(_name(path)), downloads)
+    hint = None if downloads else tag("p", "With gcovr installed, Cobertura and LCOV come too.")
+    _page(index, title, Html(summary), hint)
+    return index
+
+
+def _name(path: str) -> str:
+    return f"{Path(path).name[-100:]}.{hashlib.sha256(ascii(path).encode()).hexdigest()[:8]}.html"
+
+
+def _page(path: Path, title: str, *content: Content) -> None:
+    style, script = (asset.name for asset in pages.ASSETS)
+    head = [
+        Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
+        Html(f'<link rel="icon" href="data:,"><link rel="stylesheet" href="{style}">'),
+        tag("title", title),
+        tag("script", src=script),
+    ]
+    body = tag("body", tag("h1", title), content)
+    page = tag("html.cov-page", tag("head", head), body, lang="en")
+    files.write(path, f"<!doctype html>\n{page}\n".encode(errors="backslashreplace"))

@@ -1,0 +1,85 @@
+"""Counts what ports' clauses or unit tests run. `make conformance` merges several such parts."""
+
+import argparse
+import importlib
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import pytest
+
+from measure.cuda import CudaCounters
+from measure.instrument import nothing_run
+from measure.merge import PACKAGE
+from measure.python import PythonCounters
+from opconform import options
+from opconform.ports.port import Port
+from opconform.properties import PROFILES, Property
+from opconform.selection import Selection
+from opconform.spec import Call
+
+FRONT_CLAUSES = ("formula", "empty", "aliasing")
+"""Beside its own clauses, those that take a library down paths of its own."""
+
+
+class Meter:
+    def __init__(self, root: Path, scratch: Path) -> None:
+        self.python, self.cuda = PythonCounters(root), CudaCounters(scratch)
+        self.coverage = nothing_run(root)
+
+    def take(self, clause: str | None = None) -> None:
+        self.coverage.add(self.python.take(), clause)
+        self.coverage.add(self.cuda.take(), clause)
+
+    def run_clauses(self, name: str, chosen: Selection) -> None:
+        """Makes the calls that the verdicts were given on, and does not judge them again."""
+        with Port.in_process(importlib.import_module(name), name) as port:
+            self.take()
+            if port.declaration.unavailable:
+                print(f"{name} did not run: {port.declaration.unavailable}")
+                return
+
+            def make(call: Call) -> None:
+                outcome = port.call(call)
+                if outcome.raised == "exception":
+                    raise RuntimeError(f"{call.op.name} raised {outcome.message}")
+
+            for clause, properties in _properties(port, chosen):
+                for held in properties:
+                    held.run(make)
+                self.take(clause)
+
+
+def _properties(port: Port, chosen: Selection) -> Iterable[tuple[str, list[Property]]]:
+    library, profile = port.declaration.kind == "library", PROFILES[chosen.profile]
+    big = profile.everything or not port.declaration.slow
+    found = defaultdict(list)
+    for clause, dtypes in chosen.items(library):
+        held = Property(clause, dtypes, port.limits, chosen.seed, profile, big)
+        if held.listed and (
+            not library or clause.tier == "library" or clause.name in FRONT_CLAUSES
+        ):
+            found[clause.id].append(held)
+    return found.items()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="measure", description=__doc__)
+    parser.add_argument("output", type=Path, help="the coverage file to write")
+    parser.add_argument("--root", type=Path, default=PACKAGE, help="the package")
+    parser.add_argument("--port", action="append", default=[], metavar="MODULE")
+    parser.add_argument("--tests", nargs=argparse.REMAINDER, help="arguments for pytest")
+    options.add_selection(parser.add_argument)
+    given = parser.parse_args()
+    meter = Meter(given.root.resolve(), given.output.with_suffix(".gcov"))
+    for name in given.port:
+        meter.run_clauses(name, options.selection(given))
+    code = pytest.main(given.tests) if given.tests else 0
+    meter.take()
+    meter.coverage.write(given.output)
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

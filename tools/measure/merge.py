@@ -1,0 +1,57 @@
+"""Joins the parts of a run into one report that has every source file of `refops`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from measure.cuda import add_uncompiled
+from measure.instrument import nothing_run
+from opconform.coverage.model import Coverage
+from provenance import ROOT
+
+PACKAGE = ROOT / "impl/refops"
+GROUPS = ("front", "scalar", "jit", "cuda")
+NEEDS_A_GPU = "cuda/gpu.py"
+SUFFIXES = (".py", ".cu", ".cuh", ".cpp", ".h")
+_FAMILIES = ("adaln", "cast", "elementwise", "rms_norm")
+KERNELS = (
+    "cuda/*.cu",
+    "cuda/*.cuh",
+    "jit/sweep.py",
+    *(f"{back_end}/{family}.py" for back_end in ("scalar", "jit") for family in _FAMILIES),
+)
+"""The files that the clauses must cover with no help from a unit test."""
+
+
+def merge(parts: Iterable[Path], root: Path = PACKAGE) -> Coverage:
+    """Paths start at the repository. A part that was never written leaves its lines missed."""
+    counted = Coverage()
+    for part in parts:
+        if part.exists():
+            counted.add(Coverage.read(part))
+    if not counted.files:
+        counted = nothing_run(root)
+
+    def group(path: Path) -> str:
+        return "front" if path.parent == root else path.relative_to(root).parts[0]
+
+    report, sources = Coverage(), [p for p in sorted(root.rglob("*")) if p.suffix in SUFFIXES]
+    for path in sorted(sources, key=lambda p: (*GROUPS, group(p)).index(group(p))):
+        name = path.relative_to(root.parent.parent).as_posix()
+        if path == root / NEEDS_A_GPU:
+            report.not_measured[name] = "it calls CuPy, which only a real GPU can run"
+            continue
+        report.files[name] = file = counted.files[str(path)]
+        file.group = group(path)
+        if path.suffix != ".py":
+            add_uncompiled(file, path.read_text("utf-8"))
+    return report
+
+
+def misses(coverage: Coverage, patterns: Iterable[str] = ("*",)) -> list[str]:
+    """`path:line` for each miss in the files that match."""
+    return [
+        f"{name}:{number}"
+        for name, file in coverage.files.items()
+        if any(map(Path(name).match, patterns))
+        for number in file.misses()
+    ]

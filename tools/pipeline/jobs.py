@@ -1,0 +1,65 @@
+"""Runs Python commands side by side, one to a core, each with a log of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from provenance import ROOT
+
+
+@dataclass
+class Job:
+    name: str
+    arguments: Sequence[str | Path]
+    """What follows `python -m`."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    after: str | None = None
+    """A job whose compiled code this one reuses."""
+    code: int | None = None
+    seconds: float = 0.0
+
+    def log(self, folder: Path) -> Path:
+        return folder / f"{self.name.replace(' ', '-')}.log"
+
+
+def run(jobs: Sequence[Job], logs: Path, cores: int) -> None:
+    """Starts them in this order, so the longest should come first."""
+    waiting = list(jobs)
+    running: list[tuple[Job, subprocess.Popen[bytes], float]] = []
+    try:
+        while waiting or running:
+            unfinished = {job.name for job in jobs if job.code is None}
+            for job in [j for j in waiting if j.after not in unfinished][: cores - len(running)]:
+                waiting.remove(job)
+                running.append((job, _start(job, logs), time.monotonic()))
+            time.sleep(0.1)
+            for job, process, start in running:
+                job.code, job.seconds = process.poll(), round(time.monotonic() - start, 1)
+                if job.code is not None:
+                    print(f"{job.seconds:6.1f} s  {job.name}", flush=True)
+            running = [entry for entry in running if entry[0].code is None]
+    finally:
+        for _, process, _ in running:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _start(job: Job, logs: Path) -> subprocess.Popen[bytes]:
+    logs.mkdir(parents=True, exist_ok=True)
+    with job.log(logs).open("wb") as log:
+        return subprocess.Popen(
+            [sys.executable, "-m", *job.arguments],
+            cwd=ROOT,
+            env={**os.environ, "PYTHONPATH": str(ROOT / "tools"), **job.variables},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            process_group=0,  # so that its compilers end with it
+        )

@@ -1,0 +1,77 @@
+"""The jobs of a run."""
+
+from pathlib import Path
+
+from opconform.results import Report
+from pipeline import REPORTS, RESULTS
+from pipeline.jobs import Job
+
+PORTS = {
+    "scalar": "refops.scalar",
+    "jit": "refops.jit",
+    "cuda-emulated": "refops.cuda.emulated",
+    "cuda": "refops.cuda",
+    "front": "refops",
+}
+MAY_NOT_RUN = "cuda"
+UNIT_TESTS = [
+    f"impl/tests/test_{name}.py"
+    for name in (
+        "front",
+        "kernel_ports",
+        "jit_cache",
+        "jit_formats",
+        "jit_pool",
+        "cuda_loaders",
+    )
+]
+"""For what no clause can reach: loaders, other CPUs, and errors beyond the contract's."""
+UNITS = "units"
+MEASURED = {
+    "scalar": ["--port", "refops.scalar"],
+    "jit": ["--port", "refops.jit", "--port", "refops"],  # the front calls the same compiled code
+    "cuda": ["--port", "refops.cuda.emulated"],
+    UNITS: ["--tests", "-q", "-p", "no:cacheprovider", *UNIT_TESTS],
+}
+LOGS = REPORTS / "logs"
+SITE = [Job("site pages", ["sitegen"]), Job("site", ["mkdocs", "build", "--strict"])]
+
+
+def results(name: str) -> Path:
+    return RESULTS / f"{name}.json"
+
+
+def reports() -> dict[str, Report]:
+    return {name: Report.read(results(name)) for name in PORTS if results(name).exists()}
+
+
+def part(name: str) -> Path:
+    return REPORTS / "parts" / f"{name}.json"
+
+
+def judge(name: str, after: str | None = None) -> Job:
+    options = {"port": PORTS[name], "json": results(name), "failures": REPORTS / "failures" / name}
+    given = [f"--opconform-{option}={value}" for option, value in options.items()]
+    plugins = ["-p", "opconform.plugin", "-p", "no:cacheprovider"]
+    return Job(f"judge {name}", ["pytest", "-q", *plugins, *given], after=after)
+
+
+def measure(name: str) -> Job:
+    # With one thread the pool's lines could not run, and with more the counts would differ.
+    threads = {"NUMBA_NUM_THREADS": "2"}
+    return Job(f"measure {name}", ["measure", part(name), *MEASURED[name]], threads)
+
+
+def jobs() -> list[Job]:
+    """Longest first."""
+    return [
+        measure("cuda"),
+        judge("jit"),
+        measure("jit"),
+        judge("cuda-emulated"),
+        judge("scalar"),
+        measure("scalar"),
+        judge("front", after="judge jit"),
+        measure(UNITS),
+        judge("cuda"),
+    ]

@@ -1,0 +1,71 @@
+"""`make record`: keeps the reports that not every machine can make again, and the summary page."""
+
+import json
+from pathlib import Path
+
+import provenance
+from opconform import files
+from opconform.coverage.model import Coverage
+from pipeline import COVERAGE, REPORTS, RUN, plan, text
+
+RECORDED = REPORTS / "recorded"
+SUMMARY = provenance.ROOT / "docs/coverage-summary.md"
+KEPT = [
+    plan.results("cuda"),
+    *(REPORTS / f"{name}.json" for name in ("peers", "evidence", "bench", "bench-cuda")),
+]
+
+
+def objection(path: Path) -> str | None:
+    """Why a report may not replace the recorded one."""
+    if not path.exists():
+        return "there is none"
+    report = json.loads(path.read_bytes())
+    if "sources" not in report:
+        return "it has no stamp"
+    if provenance.is_stale(report):
+        return "its sources have changed since"
+    if report.get("complete") is False:
+        return "it is of a partial run"
+    if report.get("problems"):
+        return "the run failed"
+    unavailable: str | None = report.get("declaration", {}).get("unavailable")
+    return unavailable
+
+
+def summary() -> str:
+    run, coverage = json.loads(RUN.read_bytes()), Coverage.read(COVERAGE)
+    reports = plan.reports()
+    hardware, clauses = run["hardware"], {result.clause for result in reports["front"].results}
+    lines = [
+        "# Coverage summary",
+        "",
+        f"`make conformance` on {run['date']}: {len(clauses)} clauses, in {run['seconds']} s on "
+        f"{hardware['cores']} cores of {hardware['cpu']}, with Python {run['versions']['python']}. "
+        f"`make record` writes this page. Sources: `{run['sources']['sha256'][:12]}`.",
+        "",
+        *text.markdown(text.verdicts(reports)),
+        "",
+        *text.markdown(text.coverage(coverage)),
+        "",
+        *text.not_measured(coverage),
+        "",
+        "The counts come from the clauses, which alone cover every kernel, and from unit tests of",
+        "the code around the kernels. The CUDA sources are counted in the emulation, not on a GPU.",
+        "Each operand of `and` and `or` counts as two branches, in Python as in C.",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def main() -> None:
+    for source, target in {**{path: RECORDED / path.name for path in KEPT}, RUN: SUMMARY}.items():
+        name = target.relative_to(provenance.ROOT)
+        if why := objection(source):
+            print(f"Left {name} as it is. Of {source.relative_to(provenance.ROOT)}: {why}.")
+        else:
+            files.write(target, summary().encode() if source == RUN else source.read_bytes())
+            print(f"Wrote {name}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""The tables that close a run, for a terminal or for Markdown."""
+
+from collections.abc import Mapping
+
+from opconform.coverage.model import Coverage
+from opconform.report.terminal import counted
+from opconform.results import Report
+from pipeline.plan import PORTS
+
+Table = list[list[str]]
+
+
+def verdicts(reports: Mapping[str, Report]) -> Table:
+    def cells(report: Report | None) -> list[str]:
+        if report is None:
+            return ["-", "no verdict"]
+        if report.declaration.unavailable:
+            return ["-", f"not run: {report.declaration.unavailable}"]
+        return [report.declaration.runs_on, counted(report.results)]
+
+    rows = ([port, *cells(reports.get(name))] for name, port in PORTS.items())
+    return [["Port", "Runs on", "Clauses, each counted once per dtype"], *rows]
+
+
+def coverage(measured: Coverage) -> Table:
+    groups = {**measured.groups(), "all": measured.totals()}
+    rows = ([name, *map(str, totals)] for name, totals in groups.items())
+    return [["Coverage", "Lines", "Branches", "Functions"], *rows]
+
+
+def not_measured(measured: Coverage) -> list[str]:
+    return [f"Not measured: `{path}`; {why}." for path, why in measured.not_measured.items()]
+
+
+def aligned(table: Table) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+
+def markdown(table: Table) -> list[str]:
+    head, *rows = ([cell.replace("|", r"\|") for cell in row] for row in table)
+    return [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]
