@@ -26,13 +26,22 @@ CALLS = {
     "broadcast_mul": {"x": (2, 4), "v": (4,), "y": (2, 4)},
     "rms_norm_forward": {"x": (2, 4), "gamma": (4,), "eps": 0.5, "y": (2, 4)},
     "rms_norm_backward": {
-        "x": (2, 4), "gamma": (4,), "dy": (2, 4), "eps": 0.5,
-        "dx": (2, 4), "dgamma": (4,),
+        "x": (2, 4),
+        "gamma": (4,),
+        "dy": (2, 4),
+        "eps": 0.5,
+        "dx": (2, 4),
+        "dgamma": (4,),
     },
     "rms_norm_vector": {"x": (4,), "gamma": 2.0, "beta": 3.0, "eps": 0.5, "y": (4,)},
     "rms_norm_strided": {
-        "x": (2, 4, 3), "scale": (4,), "bias": (4,), "eps": 0.5,
-        "y": (2, 4, 3), "inv_rms": (2, 3), "compute": "float32",
+        "x": (2, 4, 3),
+        "scale": (4,),
+        "bias": (4,),
+        "eps": 0.5,
+        "y": (2, 4, 3),
+        "inv_rms": (2, 3),
+        "compute": "float32",
     },
 }
 ROW_OPS = [
@@ -204,7 +213,18 @@ def test_a_deep_copy_does_not_overlap_its_original():
     assert repr(dst) == "Tensor(array([5., 5.], dtype=float32))"
 
 
-def test_a_tensor_wraps_only_arrays():
+@pytest.mark.parametrize("op", CALLS)
+def test_a_subclass_of_tensor_will_do(op):
+    class Parameter(Tensor):
+        pass
+
+    call = {n: Parameter(v.array) if isinstance(v, Tensor) else v for n, v in arguments(op).items()}
+    assert result(op, call) == result(op, arguments(op))
+
+
+@pytest.mark.parametrize("cupy", [{}, {"cupy": SimpleNamespace(ndarray=dict)}])
+def test_a_tensor_wraps_only_arrays(cupy, monkeypatch):
+    monkeypatch.setattr("refops.tensor.sys", SimpleNamespace(modules=cupy))
     with pytest.raises(Error, match="not list"):
         Tensor([1.0])
 
@@ -260,9 +280,13 @@ def test_device_arrays_go_to_cuda_and_outputs_are_made_beside_them(cuda, size):
         assert (dst.array.device.id, dst.array.host.tolist()) == (1, [7] * size)
 
 
-def test_devices_cannot_be_mixed(cuda):
-    call = arguments("mul_inplace") | {"x": Tensor(DeviceArray((2, 4), np.float32))}
-    assert_refused("mul_inplace", call, "x has device cuda:0; expected cpu")
+@pytest.mark.parametrize(
+    ("op", "name"), [(op, n) for op, n in TENSORS if n != next(iter(CALLS[op]))]
+)
+def test_devices_cannot_be_mixed(cuda, op, name):
+    call = arguments(op)
+    call[name].array = DeviceArray(call[name].array.shape, call[name].array.dtype)
+    assert_refused(op, call, f"{name} has device cuda:0; expected cpu")
 
 
 def test_a_backend_takes_only_its_own_device(cuda):

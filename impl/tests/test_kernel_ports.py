@@ -1,9 +1,11 @@
 """The scalar and JIT kernels, called without the front."""
 
+import numba
 import numpy as np
 import pytest
 
 from refops import jit, scalar
+from refops.dtypes import BF16, FP16
 
 both = pytest.mark.parametrize("port", [scalar, jit], ids=["scalar", "jit"])
 
@@ -35,3 +37,20 @@ def test_jit_refuses_what_it_cannot_address(size):
             jit.mul_inplace(y, x)
     jit.axpby_inplace(y, y, 1, np.float32(2))
     assert (y == 3).all()
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_jit_streams_narrow_outputs_past_the_cache(offset):
+    x = np.resize(np.arange(251, dtype=FP16), (8 << 20) + 77)
+    for dtype, write, right in [
+        (BF16, lambda y: jit.cast(x, y), x),
+        (np.int8, lambda y: jit.threshold_u8(x, 100.0, y), x > 100),
+    ]:
+        memory = np.full(x.size + 2, -1, dtype)
+        write(memory[offset : offset + x.size])
+        assert (np.roll(memory, -offset) == np.append(right, [-1, -1]).astype(dtype)).all()
+
+
+def test_jit_leaves_the_operators_of_other_numba_code_alone():
+    with pytest.raises(numba.TypingError):
+        numba.njit(lambda pair: pair / 2)((1, 2))

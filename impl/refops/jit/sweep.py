@@ -18,7 +18,7 @@ from refops.jit.simd import (
 Formula = Callable[..., Lanes]
 
 _SHORT = 8 * LANES  # elements for which aligning costs more than it gains
-_STREAMED = 12 << 20  # bytes of output that, with the input, no cache is likely to keep
+_STREAMED = 8 << 20  # bytes of output that, with the input, no cache is likely to keep
 _NEAR, _FAR = 1024, 65536  # elements ahead between which a prefetch is in time and is not evicted
 
 
