@@ -24,8 +24,8 @@ FRONT_CLAUSES = ("formula", "empty", "aliasing")
 
 
 class Meter:
-    def __init__(self, root: Path, scratch: Path) -> None:
-        self.python, self.cuda = PythonCounters(root), CudaCounters(scratch)
+    def __init__(self, root: Path, scratch: Path, tests: bool) -> None:
+        self.python, self.cuda = PythonCounters(root), CudaCounters(root, scratch, tests)
         self.coverage = nothing_run(root)
 
     def take(self, clause: str | None = None) -> None:
@@ -72,7 +72,7 @@ def main() -> int:
     parser.add_argument("--tests", nargs=argparse.REMAINDER, help="arguments for pytest")
     options.add_selection(parser.add_argument)
     given = parser.parse_args()
-    meter = Meter(given.root.resolve(), given.output.with_suffix(".gcov"))
+    meter = Meter(given.root.resolve(), given.output.with_suffix(".gcov"), bool(given.tests))
     for name in given.port:
         meter.run_clauses(name, options.selection(given))
     code = pytest.main(given.tests) if given.tests else 0

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from collections import Counter
 from pathlib import Path
@@ -10,18 +11,35 @@ from typing import Any
 from opconform.coverage import gcov
 from opconform.coverage.model import Coverage, File, Function
 
-FLAGS = "--coverage -O0 -Wl,-u,__gcov_dump,-u,__gcov_reset"
-KERNELS = r"-fprofile-filter-files='\.cuh?$'"
+SCHEDULER = "scheduler.cpp"
+_DUMP_ON_ABORT = str(Path(__file__).with_name("dump_on_abort.h"))
 _DEVICE_FUNCTION = re.compile(r"\b__(?:device|global)__\b[^;{]*\{")
 
 
+def _flags(names: list[str], *more: str) -> str:
+    """Counters in these files alone: in NVIDIA's headers they would only cost time."""
+    only = f"-fprofile-filter-files=(^|/)({'|'.join(map(re.escape, names))})$"
+    return shlex.join(["--coverage", "-O0", "-Wl,-u,__gcov_dump,-u,__gcov_reset", only, *more])
+
+
 class CudaCounters:
-    def __init__(self, scratch: Path) -> None:
+    """Of the kernels, or else of the scheduler, which unit tests run in processes of their own.
+
+    With counters in the scheduler, the clauses would take several times as long.
+    """
+
+    def __init__(self, root: Path, scratch: Path, scheduler: bool) -> None:
+        sources = sorted([*root.glob("cuda/*.cu*"), *root.glob("cuda/shim/*")])
+        self.sources = {p.name: str(p) for p in sources if (p.name == SCHEDULER) == scheduler}
         self.prefix = scratch.resolve()
         self.launches: Counter[Any] = Counter()
-        os.environ["GCOV_PREFIX"] = str(self.prefix)
-        os.environ.pop("GCOV_PREFIX_STRIP", None)
-        os.environ["REFOPS_EMULATION_FLAGS"] = f"{FLAGS} {KERNELS}"
+        kernels = _flags([path.name for path in sources if path.name != SCHEDULER])
+        os.environ.update(
+            GCOV_PREFIX=str(self.prefix),
+            GCOV_PREFIX_STRIP="0",
+            REFOPS_EMULATION_FLAGS=kernels,
+            REFOPS_SCHEDULER_FLAGS=_flags([SCHEDULER], "-include", _DUMP_ON_ABORT) * scheduler,
+        )
 
     def take(self) -> Coverage:
         """The counts since the last time."""
@@ -31,7 +49,11 @@ class CudaCounters:
                 host.libraries[kernel]["__gcov_dump"]()
                 host.libraries[kernel]["__gcov_reset"]()
             self.launches = host.launches.copy()
-        return gcov.harvest(self.prefix)
+        coverage = Coverage()
+        for path, file in gcov.harvest(self.prefix).files.items():
+            if source := self.sources.get(Path(path).name):  # the shim is compiled from a copy
+                coverage.files[source] = file
+        return coverage
 
 
 def add_uncompiled(file: File, text: str) -> None:
@@ -43,3 +65,5 @@ def add_uncompiled(file: File, text: str) -> None:
             name = re.findall(r"(\w+)\W*\(", found[0])[-1]
             file.functions[Function(first, last, name)] = 0
             file.lines[first].count = 0
+    if not file.lines:  # nothing of it was compiled
+        file.lines[1].count = 0
