@@ -9,7 +9,7 @@ from opconform.judge import Explains, Outputs, as_if, compare
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import FORMAT_OF, FP32, Array, wide
 from opconform.numerics.intervals import Block
-from opconform.spec import Args, Call, Diagnosis
+from opconform.spec import Args, Call, Diagnosis, Op
 
 
 def _everywhere(holds: Callable[[Block, Array], Any]) -> Explains:
@@ -40,10 +40,18 @@ def _away(values: Array) -> Array:
 
 
 def _accumulated(block: Block, old: Array) -> Array:
-    total = old + leading(block.value)
-    return _within(
-        block, total, block.error + block.fmt.ulp(leading(block.value)) + 2.0**-23 * np.abs(total)
-    )
+    value = leading(block.value)
+    error = block.error + block.fmt.ulp(value) + 2 * FP32.u * np.abs(old + value)
+    return block.ok | _within(block, old + value, error)
+
+
+def _saturated(block: Block, old: Array) -> Array:
+    overflows = np.isinf(block.low) & np.isinf(block.high)
+    return np.asarray(block.ok | overflows & (block.got == np.sign(block.low) * block.fmt.max))
+
+
+def _swallowed(block: Block, old: Array) -> Array:
+    return np.asarray(block.ok | np.isnan(block.low) & np.isfinite(block.got) & (block.got != old))
 
 
 def _never_written(call: Call, outputs: Outputs) -> bool:
@@ -55,10 +63,6 @@ def _never_written(call: Call, outputs: Outputs) -> bool:
     return (fresh or plain) and finite_poison and unchanged(call, outputs)
 
 
-def _subnormal(block: Block) -> Array:
-    return np.asarray(np.abs(leading(block.value)) - block.error < block.fmt.min_normal)
-
-
 def _flushed(call: Call, outputs: Outputs) -> bool:
     def flush(array: Array) -> Array:
         fmt, values = FORMAT_OF[array.dtype], wide(array)
@@ -66,7 +70,7 @@ def _flushed(call: Call, outputs: Outputs) -> bool:
 
     arrays = {a.name: flush(call[a.name]) for a in call.op.inputs if call[a.name] is not None}
     scalars = {a.name: float(flush(FP32.array([call[a.name]]))[0]) for a in call.op.scalars}
-    results = _everywhere(lambda block, old: block.ok | _subnormal(block) & (block.got == 0))
+    results = _everywhere(lambda block, old: block.ok | block.flushed())
     inputs: list[Args] = [{}, arrays, arrays | scalars]
     return any(results(call.having(**flushed), outputs) for flushed in inputs)
 
@@ -78,11 +82,12 @@ def _scalars_rounded(call: Call) -> Call:
 
 
 _GENERAL = [
-    Diagnosis("never_written", "the wrong elements are never written.", _never_written),
+    Diagnosis("never_written", "the wrong elements are never written.", _never_written, ("sizes",)),
     Diagnosis(
         "accumulated",
         "the result is added to the output's old contents.",
         _everywhere(_accumulated),
+        ("overwrites",),
     ),
     Diagnosis(
         "truncation",
@@ -100,14 +105,7 @@ _GENERAL = [
     Diagnosis(
         "saturation",
         "the store saturates at the greatest finite value in place of giving infinity.",
-        _everywhere(
-            lambda block, old: (
-                block.ok
-                | (block.low == block.high)
-                & np.isinf(block.low)
-                & (block.got == np.sign(block.low) * block.fmt.max)
-            )
-        ),
+        _everywhere(_saturated),
         ("overflow",),
     ),
     Diagnosis(
@@ -119,11 +117,7 @@ _GENERAL = [
     Diagnosis(
         "nan_swallowed",
         "a NaN is swallowed: where the result should be NaN it is a number.",
-        _everywhere(
-            lambda block, old: (
-                block.ok | np.isnan(block.low) & np.isfinite(block.got) & (block.got != old)
-            )
-        ),
+        _everywhere(_swallowed),
         ("nan", "formula"),
     ),
     Diagnosis(
@@ -135,6 +129,12 @@ _GENERAL = [
 ]
 
 
+def home_clause(op: Op, key: str | None) -> str:
+    """The name of the op's clause that is about the fault with this diagnosis, if it has one."""
+    tested_by = (name for d in [*op.diagnoses, *_GENERAL] if d.key == key for name in d.tested_by)
+    return next((name for name in tested_by if name in op.clauses), "")
+
+
 @np.errstate(all="ignore")
 def diagnose(
     failures: Iterable[tuple[Call, Outputs]],
@@ -142,7 +142,9 @@ def diagnose(
 ) -> Diagnosis | None:
     """The one diagnosis that explains every failure, and every further call that `more` makes."""
     failures = list(failures)
-    known = [*failures[0][0].op.diagnoses, *_GENERAL]
+    call = failures[0][0]
+    narrow = call.dtypes[0].size == 2  # else rounding to the dtype is no fault
+    known = [d for d in (*call.op.diagnoses, *_GENERAL) if narrow or "{dtype}" not in d.sentence]
     likely = [d for d in known if all(d.explains(*failure) for failure in failures)]
     confirmed = [d for d in likely if all(d.explains(*shown) for shown in more(d))]
     return confirmed[0] if len({d.key for d in confirmed}) == 1 else None

@@ -6,8 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from opconform.numerics.double_double import leading
-from opconform.numerics.formats import Array, Format
+from opconform.numerics.formats import FP16, Array, Format
 from opconform.numerics.intervals import Block, Copy, Formula
 from opconform.spec import Call
 
@@ -40,14 +39,15 @@ class Judgement:
 def compare(
     call: Call, outputs: Outputs, formulas: Mapping[str, Formula] | None = None
 ) -> Iterator[tuple[str, Block]]:
-    """Each block of each output. Floating-point warnings must be off while this runs."""
-    if not call.first.size:
-        formulas = {name: Copy(call[name]) for name in outputs}
-    for name, formula in (formulas or call.op.reference(call)).items():
+    """Each block of each output. Floating-point warnings must be off while this runs.
+
+    `formulas` stand in for the contract's.
+    """
+    right = call.op.reference(call) if call.first.size else {n: Copy(call[n]) for n in outputs}
+    for name, formula in {**right, **(formulas or {})}.items():
         for block in formula.compare(outputs[name]) if name in outputs else ():
-            if call.rules.flush and not block.ok.all():
-                subnormal = np.abs(leading(block.value)) - block.error < block.fmt.min_normal
-                block.ok |= subnormal & (block.got == 0)
+            if call.rules.flush and block.fmt is FP16 and not block.ok.all():
+                block.ok |= block.flushed()
             yield name, block
 
 

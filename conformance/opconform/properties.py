@@ -53,11 +53,12 @@ def _unsigned(bits: int) -> st.SearchStrategy[int]:
 
 
 _TURNS = _unsigned(24)
+_SWEEP = 50
+"""A clause with more shapes than this is a sweep over sizes."""
 
 
-def _any_shape(number: int) -> Shape:
+def _any_shape(rng: np.random.Generator) -> Shape:
     """Each size about as likely as its double, up to 64 rows and 16,384 elements."""
-    rng = np.random.default_rng(number)
     rows = int(2 ** rng.uniform(0, 6))
     width = int(2 ** rng.uniform(0, 14 - math.log2(rows)))
     return rows, -(-width // 8) * 8 if rng.random() < 0.3 else width
@@ -91,16 +92,19 @@ class Property:
             ]
             for shapes in (clause.shapes, clause.big)
         )
-        widest = self.limits.max_width or math.inf
-        tiled = [c for c in known if math.lcm(c.shape[-1], self.limits.width_multiple) <= widest]
-        # A big shape is made narrower to fit, unless its width is the point.
-        fitting = [
-            c
-            for c in big
-            if c.shape[op.width_axis] <= widest or (clause.name != "wide_rows" and len(c.shape) > 1)
-        ]
-        cases = tiled + small + (fitting if self.big else [])
+        if self.dtypes in op.sampled and not self.profile.everything:
+            phase = self._key[1] + self.seed
+            small = small[phase % 4 :: 4] if len(small) > _SWEEP else small
+            big = big[phase % 6 :: 6] if small else big[phase % 3 :: 3]
+        cases = [case for case in known + small + big * self.big if self._fits(case, case in big)]
         return cases, len(known) + len(small) + len(big) - len(cases)
+
+    def _fits(self, case: Case, big: bool) -> bool:
+        """Whether `Limits.fit` can narrow the case without taking away its point."""
+        width, widest = case.shape[self.clause.op.width_axis], self.limits.max_width or math.inf
+        if case.known is not None:
+            return math.lcm(width, self.limits.width_multiple) <= widest
+        return not big or width <= widest or (self.clause.narrowable and len(case.shape) > 1)
 
     @property
     def listed(self) -> list[Case]:
@@ -123,18 +127,15 @@ class Property:
 
     def _drawn(self, turn: int) -> Case:
         if self.clause.any_shape:
-            return Case(
-                fold(self.clause.op, _any_shape(turn ^ self._key[1] + self.seed), turn), turn
-            )
+            shape = _any_shape(np.random.default_rng([*self._key, turn]))
+            return Case(fold(self.clause.op, shape, turn), turn)
         return replace(self.listed[turn // 7 % len(self.listed)], turn=turn, known=None)
 
     def run(self, check: Callable[[Call], None]) -> None:
         """Gives `check` each call, until it raises `Stop`."""
 
         @hypothesis.given(turn=_TURNS)
-        @hypothesis.example(
-            turn=None
-        )  # all the listed cases: an example each would cost a fifth more
+        @hypothesis.example(turn=None)  # the listed cases, far cheaper than an example each
         def holds(turn: int | None) -> None:
             for case in self.listed if turn is None else [self._drawn(turn)]:
                 call = self.call(case)

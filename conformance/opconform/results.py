@@ -31,6 +31,8 @@ class Result:
     """Why it did not run or is waived, or what part of a passed clause was left out."""
     failure: list[str] = field(default_factory=list)
     """The input and what went wrong, line by line."""
+    kind: str | None = None
+    """Of a failure: `value`, `memory`, `library`, `exception`, `crash`, `hang` and so on."""
     diagnosis: str | None = None
     failure_file: str | None = None
     limits: dict[str, int] = field(default_factory=dict)

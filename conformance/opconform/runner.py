@@ -180,7 +180,7 @@ class Runner:
                     ]
             call, violation = shrinker.call, shrinker.violation
             self._shrink_seconds -= time.monotonic() - start
-        result.status = "failed"
+        result.status, result.kind = "failed", violation.kind
         result.failure = [*describe_call(call), violation.message, *notes]
         if self.failures_dir:
             path = self.failures_dir / f"{clause.id}-{label(held.dtypes)}.safetensors"
@@ -199,13 +199,13 @@ class Runner:
                 if name in clauses and clauses[name].only(held.dtypes):
                     other = self._property(clauses[name], held.dtypes)
                     small = (
-                        c for c in other.listed if 0 < math.prod(c.shape) <= _DIAGNOSED_ELEMENTS
+                        c for c in other.listed if 1 < math.prod(c.shape) <= _DIAGNOSED_ELEMENTS
                     )
                     for case in list(small)[:_CONFIRMING_CALLS]:
                         yield shown(other.call(case))
 
-        seen = [pair for pair in [(call, outputs), shown(shrunk)] if pair[1]]
-        return diagnose(seen, more) if seen and not call.misuse else None
+        seen = [(call, outputs) if outputs else shown(shrunk)]
+        return diagnose(seen, more) if seen[0][1] and not call.misuse else None
 
 
 def _kept(call: Call, outputs: Outputs) -> Outputs:

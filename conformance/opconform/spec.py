@@ -115,6 +115,8 @@ class Clause:
     """Further shapes, which a slow port is spared by default."""
     any_shape: bool = True
     """Whether Hypothesis may draw shapes beside those listed."""
+    narrowable: bool = True
+    """Whether a big shape keeps its point when cut to a port's greatest width."""
     only: Callable[[Dtypes], bool] = lambda _: True
     tier: Tier = "kernel"
     repeats: int = 1
@@ -134,7 +136,7 @@ class Diagnosis:
     """`{dtype}` stands for the first argument's dtype."""
     explains: Callable[[Call, Mapping[str, Array]], bool]
     tested_by: tuple[str, ...] = ()
-    """Clauses whose inputs tell this fault from those that look like it."""
+    """Clauses whose inputs tell this fault from those that look like it, its own clause first."""
 
 
 @dataclass(eq=False)
@@ -154,6 +156,8 @@ class Op:
     dtypes: tuple[Dtypes, ...] = EACH_FLOAT
     more_dtypes: tuple[Dtypes, ...] = ()
     """Combinations that only the thorough profile runs."""
+    sampled: tuple[Dtypes, ...] = ()
+    """Combinations that by default get only a share of the sweeps and of the big shapes."""
     type_names: tuple[str, ...] = ("dtype",)
     flat: bool = False
     """Only the number of elements matters, not the shape."""

@@ -58,7 +58,10 @@ def wrong_value(call: Call, outputs: Outputs) -> Violation | None:
 
 def _as_declared(call: Call, outcome: Outcome) -> Outputs:
     """A vector that is added to keeps whichever shape it was passed in."""
-    return {name: array.reshape(call[name].shape) for name, array in outcome.outputs.items()}
+    outputs = {name: array.reshape(call[name].shape) for name, array in outcome.outputs.items()}
+    # A call with no elements writes nothing, so a resized output may hold anything.
+    resized = call.misuse.passed if call.misuse and not call.first.size else ()
+    return {name: array for name, array in outputs.items() if name not in resized}
 
 
 def _expect_error(call: Call, blame: tuple[str, ...], outcome: Outcome) -> Violation | None:

@@ -1,22 +1,18 @@
-"""What the four RMSNorm ops share: their rows of x, their clauses on r, and their diagnoses."""
+"""The clauses that the four RMSNorm ops share."""
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opconform.clauses import bounded
-from opconform.inputs import shapes, values
+from opconform.clauses import bounded, rms_diagnoses
+from opconform.clauses.rms_reference import along_rows, rows_of
+from opconform.inputs import rows, shapes, values
 from opconform.inputs.draw import Draw, Kind, Window, ruled
-from opconform.judge import as_if, matches
-from opconform.numerics import rms
-from opconform.numerics.bounds import MOST_TERMS, Bound
 from opconform.numerics.double_double import leading
-from opconform.numerics.formats import FP32, Array, wide
-from opconform.numerics.intervals import Bounded, Formula
-from opconform.spec import Arg, Args, Call, Diagnosis, Op
+from opconform.numerics.formats import wide
+from opconform.spec import Arg, Args, Call, Op
 
 EPS = Arg("eps", "scalar", "added to the mean of the squares: 0, or from 2⁻⁴⁰ to 1")
 R = r"r &= 1 \Big/ \sqrt{\frac{1}{D} \sum_j x_j^2 + eps}"
@@ -30,68 +26,8 @@ def ordinary(draw: Draw) -> Args:
     return {"eps": abs(draw.between("eps", -3, 0))}
 
 
-def _thinned(draw: Draw, x: Array, count: int) -> Array:
-    """Rows with few non-zero elements, each of which then weighs enough to be missed."""
-    sparse = np.zeros(draw.dims, x.dtype)
-    at = values.positions(draw.rng, draw.dims[draw.op.width_axis], count)
-    _by_row(draw, sparse)[..., at] = _by_row(draw, x)[..., at]
-    return sparse
-
-
-def _within_the_bound(draw: Draw, args: Args) -> Args:
-    """The bound does not hold for longer dense rows."""
-    too_long = draw.dims[draw.op.width_axis] > MOST_TERMS
-    return {"x": _thinned(draw, args["x"], 2000)} if too_long else {}
-
-
-def _by_row(draw: Draw, x: Array) -> Array:
-    """A view of `x` with the elements of each row along the last axis."""
-    return np.moveaxis(x, draw.op.width_axis, -1)
-
-
-def _some_rows(draw: Draw) -> Array:
-    """A mask over `_by_row`'s leading axes, with a row marked and, if it can, one not."""
-    shape = _by_row(draw, np.broadcast_to(0, draw.dims)).shape[:-1]
-    return np.asarray(draw.rng.permutation(math.prod(shape)) % 3 == 0).reshape(shape)
-
-
-def _marked(draw: Draw, call: Call, kind: Kind) -> Call:
-    """The call with one value of the kind in some rows of x."""
-    x = np.array(call["x"])
-    by_row, chosen = _by_row(draw, x), _some_rows(draw)
-    count = int(chosen.sum())
-    at = draw.rng.choice(values.positions(draw.rng, by_row.shape[-1], 8), count)
-    at[0] = draw.pick(at[0], -1)
-    rows = by_row[chosen].reshape(count, -1)
-    rows[np.arange(count), at] = kind(draw.rng, draw.fmt("x"), (count,))
-    by_row[chosen] = rows
-    return call.having(x=x)
-
-
-def _zero_rows(draw: Draw) -> Array:
-    x: Array = draw.ordinary("x")
-    by_row = _by_row(draw, x)
-    by_row[_some_rows(draw)] = values.zeros(draw.rng, draw.fmt("x"), by_row.shape[-1:])
-    return x
-
-
-def _exactly_summable(draw: Draw) -> Array:
-    """Multiples of a power of two, as many bits long as leaves every partial sum exact."""
-    fmt, width = draw.fmt("x"), draw.dims[draw.op.width_axis]
-    compute = draw.fmt("compute") if "compute" in draw.op.arg else FP32
-    most = min(math.isqrt((2**compute.precision - 1) // width), 2**fmt.precision)
-    size = draw.rng.integers(draw.pick(1, (most + 1) // 2), most + 1, draw.dims, np.int32)
-    magnitudes = (size * 2.0 ** (2 - most.bit_length())).astype(fmt.dtype)
-    return values.signed(draw.rng, fmt, magnitudes.view(fmt.uint))
-
-
 def _sprinkled(draw: Draw, name: str, kind: Kind) -> Any:
     return draw.some(name, kind, 0.05) if draw.op.arg[name].axes else draw.of(name, kind)
-
-
-def rows_of(call: Call) -> rms.Rows:
-    compute = call.args.get("compute", FP32)
-    return rms.rows(call["x"], call["eps"], call.op.width_axis, call.rules, compute)
 
 
 def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call) -> None:
@@ -112,7 +48,7 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call)
     def sparse_rows(draw: Draw) -> Call:
         """Every element of a row counts in its sums, wherever it lies."""
         count = min(draw.cycle(200, 0, 30), draw.dims[op.width_axis] // 4)
-        x = _thinned(draw, draw.between("x", -1, 2), count)
+        x = rows.thinned(draw, draw.between("x", -1, 2), count)
         call = draw.call(x=x, eps=2.0**-20, **draw.windows(small_dy))
         return sharpen(draw, call)
 
@@ -120,7 +56,7 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call)
     def exact_sums(draw: Draw) -> Call:
         """The squares are summed and then divided by D, so a row whose partial sums are all exact
         has no summation error."""
-        x = _exactly_summable(draw)  # which may be dense at any width
+        x = rows.exactly_summable(draw)  # which may be dense at any width
         return sharpen(draw, ruled(draw.call(x=x).having(x=x), exact_sums=True))
 
     @op.clause(big=shapes.listed((67, 4096)))
@@ -129,7 +65,7 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call)
         when eps is 0."""
         least = 2.0**-24 if small_dy else 2.0**-40
         eps = draw.full("eps", draw.cycle(1e-6, 0, least, 0.5, 0))
-        return draw.call(x=_zero_rows(draw), eps=eps, **draw.windows(small_dy))
+        return draw.call(x=rows.zero_rows(draw), eps=eps, **draw.windows(small_dy))
 
     @op.clause(shapes=shapes.joined(shapes.spread, shapes.spread), big=shapes.fast_paths)
     def nan(draw: Draw) -> Call:
@@ -138,18 +74,15 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call)
         name, zeroed = draw.cycle("x", *others, "x"), draw.pick("x", *others)
         args = {zeroed: draw.full(zeroed, 0)} if draw.turn % 3 == 2 else {}
         if name == "x":
-            return _marked(draw, draw.call(**args), values.nans)
+            return rows.marked(draw, draw.call(**args), values.nans)
         return draw.call(**args | {name: _sprinkled(draw, name, values.nans)})
 
-    op.confine = _within_the_bound
-    op.diagnoses += _R_DIAGNOSES
+    op.confine = rows.within_the_bound
+    op.diagnoses += rms_diagnoses.OF_R
 
 
 def add_forward(op: Op, scale: str, bias: str | None) -> None:
     """The clauses of an op that computes x·r·scale + bias."""
-
-    def along_rows(call: Call, name: str) -> Any:
-        return call[name][:, None] if len(op.axes) == 3 else call[name]
 
     def cancelled(draw: Draw, call: Call) -> Call:
         """With a bias that takes away the leading bits, even a 16-bit output shows FP32's last."""
@@ -186,7 +119,7 @@ def add_forward(op: Op, scale: str, bias: str | None) -> None:
         plus any bias. An infinite bias gives that infinity."""
         if bias and draw.turn % 3 == 2:
             return draw.call(**{bias: _sprinkled(draw, bias, values.infinities)})
-        return _marked(draw, draw.call(), values.infinities)
+        return rows.marked(draw, draw.call(), values.infinities)
 
     def windows(of_scale: Window, of_bias: Window, **x: Window) -> bounded.Windows:
         return {scale: of_scale, **({bias: of_bias} if bias else {}), **x}
@@ -205,54 +138,4 @@ def add_forward(op: Op, scale: str, bias: str | None) -> None:
         ],
     )
 
-    def rounded_early(call: Call) -> dict[str, Formula]:
-        fmt, rows = call.dtypes[0], rows_of(call)
-
-        def bound(x: Array, r: Array, rho: Array, scale: Array, bias: Array) -> Bound:
-            low, high = (fmt.round(x * r * (1 + side * (rho + FP32.u))) for side in (-1, 1))
-            product = (low + high) / 2 * scale
-            error = np.abs((high - low) / 2 * scale) + 2 * FP32.u * (np.abs(product) + np.abs(bias))
-            return Bound(product + bias, error)
-
-        shift = along_rows(call, bias) if bias and call[bias] is not None else 0.0
-        operands = call["x"], leading(rows.r), rows.rho, along_rows(call, scale), shift
-        return {"y": Bounded(bound, *operands)}
-
-    sentence = f"x·r is rounded to {{dtype}} before {scale} multiplies it."
-    op.diagnoses.append(Diagnosis("intermediate_rounded", sentence, matches(rounded_early)))
-
-
-def _with_eps(eps: Callable[[Array, float, int], Any]) -> Any:
-    """A wrong formula for r is the right one with another eps, which may differ from row to row."""
-
-    def change(call: Call) -> Call:
-        axis = call.op.width_axis
-        mean = np.mean(wide(call["x"]) ** 2, axis, keepdims=True)
-        return replace(
-            call, args=call.args | {"eps": eps(mean, call["eps"], call["x"].shape[axis])}
-        )
-
-    return as_if(change)
-
-
-_R_DIAGNOSES = [
-    Diagnosis(key, sentence, _with_eps(eps), tested_by=("eps", "formula"))
-    for key, sentence, eps in [
-        (
-            "eps_outside_root",
-            "eps is added after the square root.",
-            lambda mean, eps, width: eps * (2 * np.sqrt(mean) + eps),
-        ),
-        ("eps_ignored", "eps is left out.", lambda mean, eps, width: 0.0),
-        (
-            "eps_before_mean",
-            "eps is added to the sum of the squares before the division by D.",
-            lambda mean, eps, width: eps / width,
-        ),
-        (
-            "divisor_d_minus_1",
-            "the sum of the squares is divided by D − 1.",
-            lambda mean, eps, width: eps + (mean / (width - 1) if width > 1 else np.nan),
-        ),
-    ]
-]
+    op.diagnoses += rms_diagnoses.of_products(scale, bias)

@@ -36,7 +36,7 @@ def add(op: Op) -> None:
         """With no elements the call returns and changes nothing."""
         return draw.call()
 
-    @op.clause(big=shapes.wide_rows, **LARGE)
+    @op.clause(big=shapes.wide_rows, narrowable=False, **LARGE)
     def wide_rows(draw: Draw) -> Call:
         """A row may have more than 32,768 elements."""
         return draw.call()

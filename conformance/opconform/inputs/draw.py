@@ -11,7 +11,7 @@ from opconform.inputs import values
 from opconform.inputs.limits import Limits
 from opconform.inputs.shapes import Shape
 from opconform.numerics.bounds import Rules
-from opconform.numerics.formats import FP16, FP32, Array, Format
+from opconform.numerics.formats import FP32, Array, Format
 from opconform.spec import Args, Call, Dtypes, Op
 
 T = TypeVar("T")
@@ -113,7 +113,7 @@ class Draw:
                 args[arg.name] = self.ordinary(arg.name)
         args |= self.op.confine(self, args)
         # Cancellation can make a subnormal FP16 result from any inputs of a bounded op.
-        flush = self.op.bound is not None and FP16 in self.dtypes
+        flush = self.op.bound is not None
         ordered = {arg.name: args[arg.name] for arg in self.op.args}
         return Call(self.op, self.dtypes, ordered, rules=Rules(flush=flush))
 

@@ -10,7 +10,6 @@ from numpy.random import Generator
 from opconform.inputs.shapes import Shape
 from opconform.numerics.formats import Array, Format, bits_of, wide
 
-
 _PERIOD = 70_019
 """A larger array repeats its values. No tile or wrapped index is a multiple of this prime."""
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opconform.numerics.double_double import DoubleDouble
+from opconform.numerics.formats import Array
 
 BLOCK = 12_288
 
@@ -16,7 +17,9 @@ Index: TypeAlias = tuple[slice, ...]
 
 def blocks(shape: tuple[int, ...]) -> Iterator[Index]:
     """Indices that cover `shape` once, in C order, and drop no axis."""
-    if not math.prod(shape):
+    if math.prod(shape) <= BLOCK:
+        if all(shape):
+            yield (slice(0, None),) * len(shape)
         return
     steps = [max(1, BLOCK // math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
     starts = (range(0, size, step) for size, step in zip(shape, steps, strict=True))
@@ -26,7 +29,14 @@ def blocks(shape: tuple[int, ...]) -> Iterator[Index]:
 
 def _broadcast(index: Index, shape: tuple[int, ...]) -> Index:
     trailing = index[len(index) - len(shape) :]
+    if 1 not in shape:
+        return trailing
     return tuple(slice(None) if n == 1 else at for at, n in zip(trailing, shape, strict=True))
+
+
+def widened(piece: Array, dtype: type = np.float64) -> Array:
+    """NumPy is slow over a short innermost axis, so such an axis is laid out outermost."""
+    return piece.astype(dtype, "F" if piece.shape[-1] < 16 else "C", copy=False)
 
 
 def cut(operands: Sequence[Any], index: Index, dtype: type = np.float64) -> list[Any]:
@@ -36,7 +46,7 @@ def cut(operands: Sequence[Any], index: Index, dtype: type = np.float64) -> list
         if isinstance(operand, DoubleDouble):
             pieces.append(operand[_broadcast(index, operand.shape)])
         elif isinstance(operand, np.ndarray):
-            pieces.append(operand[_broadcast(index, operand.shape)].astype(dtype, copy=False))
+            pieces.append(widened(operand[_broadcast(index, operand.shape)], dtype))
         else:
             pieces.append(dtype(operand))
     return pieces

@@ -21,7 +21,7 @@ class Rules:
     exact_sums: bool = False
     """An exactly summable row has no summation error."""
     flush: bool = False
-    """Zero may stand for a subnormal result, since another clause is about those."""
+    """Zero may stand for a subnormal FP16 result, since another clause is about those."""
     any_data: bool = False
     """The inputs may lie outside the op's domain."""
     depth: int | None = None

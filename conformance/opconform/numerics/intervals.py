@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform.numerics.blocks import Index, blocks, cut
+from opconform.numerics.blocks import Index, blocks, cut, widened
 from opconform.numerics.bounds import FLOOR, SECOND_ORDER, Bound
 from opconform.numerics.double_double import DoubleDouble, leading
 from opconform.numerics.formats import FORMAT_OF, FP32, FP64, Array, Format, bits_of, wide
@@ -41,6 +41,11 @@ class Block:
         end = self.value + side * self.error if np.ndim(self.error) else exact
         return np.where(np.isfinite(exact), rounded(end, self.fmt), exact)
 
+    def flushed(self) -> Array:
+        """Where the output is zero and a subnormal would be right."""
+        subnormal = np.abs(leading(self.value)) - self.error < self.fmt.min_normal
+        return np.asarray(subnormal & (self.got == 0) & (self.fmt.precision > 0))
+
     def share(self) -> float:
         """The least fraction of the bound that admits every element of a block that passed."""
         used = np.where(np.isinf(self.got), 0.0, np.divide(self.excess, self.error))
@@ -65,7 +70,7 @@ class Exact(Formula):
     """The FP32 result, rounded to the output's format. Any NaN stands for a NaN."""
 
     def _block(self, index: Index, fmt: Format, output: Array) -> Block:
-        got, value = wide(output), wide(self.function(*cut(self.operands, index, np.float32)))
+        got, value = widened(output), wide(self.function(*cut(self.operands, index, np.float32)))
         want = fmt.round(value)
         ok = bits_of(got) == bits_of(want)
         if not ok.all():
@@ -91,7 +96,7 @@ class Bounded(Formula):
 
     def _block(self, index: Index, fmt: Format, output: Array) -> Block:
         bound: Bound = self.function(*cut(self.operands, index))
-        got, value, exact = wide(output), bound.value, leading(bound.value)
+        got, value, exact = widened(output), bound.value, leading(bound.value)
         error = bound.error * SECOND_ORDER + (FLOOR + bound.beyond)
         gap = exact - got
         if isinstance(value, DoubleDouble):

@@ -8,17 +8,13 @@ import numpy as np
 from opconform.numerics.blocks import sums
 from opconform.numerics.bounds import (
     MOST_TERMS,
-    Bound,
     Rules,
-    finite,
     gamma_n,
-    out_of_range,
     overflows,
     unjudged,
 )
 from opconform.numerics.double_double import DoubleDouble, leading
 from opconform.numerics.formats import FP32, FP64, Array, Format
-from opconform.numerics.intervals import Bounded
 
 
 @dataclass(frozen=True)
@@ -63,18 +59,3 @@ def _exactly_summable(x: Array, total: Array, axis: int, compute: Format) -> Arr
     q = np.ldexp(1.0, -(-np.frexp(total * compute.u)[1] // 2))
     (off_grid,) = sums(lambda x, q: (np.rint(x / q) * q != x,), x, q, axis=axis)
     return np.asarray(off_grid == 0)
-
-
-def forward(
-    x: Array, scale: Any, bias: Any, of: Rows, rules: Rules, compute: Format = FP32
-) -> Bounded:
-    """y = x·r·scale + bias."""
-    u = compute.u
-
-    def bound(x: Array, r: Any, scale: Array, bias: Array, share: Array, beyond: Array) -> Bound:
-        product = x * r * scale
-        if rules.any_data:
-            beyond = beyond + out_of_range(finite(x), finite(leading(r)), scale, compute=compute)
-        return Bound(product + bias, np.abs(leading(product)) * share + u * np.abs(bias), beyond)
-
-    return Bounded(bound, x, of.r, scale, bias, of.rho + 3 * u, of.beyond)

@@ -123,7 +123,9 @@ def _rounded_early(which: str, left: bool, right: bool) -> Diagnosis:
         return {"y": Bounded(bound, *call.args.values())}
 
     sentence = f"{which} rounded to {{dtype}} before the addition."
-    return Diagnosis("intermediate_rounded", sentence, matches(formulas), ("formula",))
+    return Diagnosis(
+        "intermediate_rounded", sentence, matches(formulas), ("final_rounding", "formula")
+    )
 
 
 op.diagnoses += [

@@ -83,6 +83,9 @@ def subnormals(draw: Draw) -> Call:
     """Subnormal values and bounds are kept, and compare as what they are."""
     tiny = _ordered(*wide(values.subnormals(draw.rng, draw.fmt("y"), (2,))).tolist())
     between = {name: draw.full(name, bound * 1.5) for name, bound in tiny.items()}
+    if draw.turn % 7 in (5, 6):  # a bound that only FP32 can tell from zero
+        least = {"lo": FP32.min_subnormal} if draw.turn % 2 else {"hi": -FP32.min_subnormal}
+        return draw.call(y=draw.some("y", values.zeros, 0.8), **least)
     bounds = draw.cycle({"lo": -abs(tiny["lo"]), "hi": 1.0}, tiny, {}, between, {"lo": 0.0})
     return draw.call(y=draw.some("y", values.subnormals, 0.8), **bounds)
 
@@ -99,7 +102,8 @@ def signed_zero(draw: Draw) -> Call:
         (0.0, -0.0),
         (-0.0, 0.0),
     ]
-    lo, hi = draw.cycle(*pairs)
+    tiny = 2.0**-100  # which FP16 holds only as a zero
+    lo, hi = draw.cycle(*pairs, (tiny, 1.0), (-1.0, -tiny))
     return draw.call(y=draw.some("y", values.zeros, 0.6), lo=lo, hi=hi)
 
 

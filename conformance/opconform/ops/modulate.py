@@ -90,7 +90,9 @@ def _rounded_early(which: str, gain: bool, product: bool) -> Diagnosis:
         return {"y": Bounded(bound, call["x"], call["scale"], call["shift"])}
 
     sentence = f"{which} rounded to {{dtype}}."
-    return Diagnosis("intermediate_rounded", sentence, matches(formulas), ("formula",))
+    return Diagnosis(
+        "intermediate_rounded", sentence, matches(formulas), ("final_rounding", "formula")
+    )
 
 
 op.diagnoses += [

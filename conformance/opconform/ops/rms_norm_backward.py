@@ -4,6 +4,7 @@ import numpy as np
 
 from opconform.clauses import add_common, bounded, formula, rms
 from opconform.clauses.bounded import TINY
+from opconform.clauses.rms_reference import rows_of
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
 from opconform.judge import as_if
@@ -88,7 +89,7 @@ def _dgamma(call: Call, rows: Rows) -> Formula:
 
 
 def _reference(call: Call) -> dict[str, Formula]:
-    rows = rms.rows_of(call)
+    rows = rows_of(call)
     return {"dx": _dx(call, rows), "dgamma": _dgamma(call, rows)}
 
 
@@ -148,7 +149,7 @@ def accumulates(draw: Draw) -> Call:
     call = draw.call()
     if draw.turn % 2:
         return call.having(dgamma=draw.between("dgamma", *draw.pick((3, 8), (-12, -3))))
-    total = (wide(call["dy"]) * wide(call["x"]) * rms.rows_of(call).r).sum(0)
+    total = (wide(call["dy"]) * wide(call["x"]) * rows_of(call).r).sum(0)
     return call.having(dgamma=draw.full("dgamma", np.where(np.abs(total) > 2**-10, -total, 1)))
 
 
@@ -203,6 +204,6 @@ op.diagnoses.append(
         "overwritten",
         "dgamma is overwritten in place of added to.",
         as_if(lambda call: call.having(dgamma=np.zeros_like(call["dgamma"]))),
-        tested_by=("formula",),
+        tested_by=("accumulates", "formula"),
     )
 )

@@ -1,6 +1,6 @@
 from opconform.clauses import add_common, formula, rms
+from opconform.clauses.rms_reference import forward, rows_of
 from opconform.numerics.formats import BF16, FP16, FP32
-from opconform.numerics.rms import forward
 from opconform.spec import MATRIX, VECTOR, Arg, Op
 
 op = Op(
@@ -16,9 +16,7 @@ E &= |x \cdot r \cdot gamma| \cdot (\rho + 3u)""",
         rms.EPS,
         Arg("y", "out", "the normalised rows", MATRIX),
     ),
-    reference=lambda call: {
-        "y": forward(call["x"], call["gamma"], 0.0, rms.rows_of(call), call.rules)
-    },
+    reference=lambda call: {"y": forward(call, rows_of(call), "gamma")},
     example={"x": [[1, 3], [0.5, -0.5]], "gamma": [9, 9], "eps": 0},
     notes="""Some model code rounds x·r to 16 bits before gamma multiplies it. That is a different
 op, and fails here. An infinite gamma is left open.""",

@@ -1,13 +1,13 @@
 import itertools
 
 from opconform.clauses import add_common, formula, rms
+from opconform.clauses.rms_reference import forward, rows_of
 from opconform.inputs import shapes
 from opconform.inputs.draw import Draw
 from opconform.numerics.bounds import Bound
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import BF16, FP16, FP32, FP64
 from opconform.numerics.intervals import Bounded, Formula
-from opconform.numerics.rms import forward
 from opconform.spec import Arg, Args, Call, Op
 
 _TENSOR = ("outer", "inner", "stride")
@@ -35,10 +35,9 @@ _DEFAULT = (
 
 
 def _reference(call: Call) -> dict[str, Formula]:
-    rows = rms.rows_of(call)
-    bias = 0.0 if call["bias"] is None else call["bias"][:, None]
+    rows = rows_of(call)
     return {
-        "y": forward(call["x"], call["scale"][:, None], bias, rows, call.rules, call["compute"]),
+        "y": forward(call, rows, "scale", "bias"),
         "inv_rms": Bounded(
             lambda r, rho, beyond: Bound(r, leading(r) * rho, beyond),
             *(per_row[:, 0] for per_row in (rows.r, rows.rho, rows.beyond)),
@@ -76,6 +75,7 @@ a 16-bit y, which adds 2⁻²⁴·|v| to E. An infinite scale is left open.""",
     core=_DEFAULT[:1],
     dtypes=_DEFAULT,
     more_dtypes=tuple(dtypes for dtypes in _ALL if dtypes not in _DEFAULT),
+    sampled=_DEFAULT[3:],
     type_names=("x", "scale", "y", "compute"),
     ordinary=_ordinary,
 )

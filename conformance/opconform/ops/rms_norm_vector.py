@@ -1,9 +1,9 @@
 import itertools
 
 from opconform.clauses import add_common, formula, rms
+from opconform.clauses.rms_reference import forward, rows_of
 from opconform.inputs import shapes
 from opconform.inputs.draw import Draw
-from opconform.numerics.rms import forward
 from opconform.spec import VECTOR, Arg, Call, Op
 
 op = Op(
@@ -20,9 +20,7 @@ E &= |x \cdot r \cdot gamma| \cdot (\rho + 3u) + u \cdot |beta|""",
         rms.EPS,
         Arg("y", "out", "the normalised vector", VECTOR),
     ),
-    reference=lambda call: {
-        "y": forward(call["x"], call["gamma"], call["beta"], rms.rows_of(call), call.rules)
-    },
+    reference=lambda call: {"y": forward(call, rows_of(call), "gamma", "beta")},
     example={"x": [3, -4, 0, 0], "gamma": 1.5, "beta": 0.1, "eps": 0},
     notes="An infinite gamma is left open.",
     flat=True,

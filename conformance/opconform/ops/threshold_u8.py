@@ -31,8 +31,8 @@ formula.add(op, "y is 1 where x is above t, and 0 elsewhere.")
 def _held(draw: Draw) -> float:
     """A normal value of x's dtype, ordinary or of any size."""
     fmt = draw.fmt("x")
-    ordinary = values.between(draw.rng, fmt, (1,), -3, 3)
-    return float(draw.cycle(ordinary, ordinary, values.normals(draw.rng, fmt, (1,)))[0])
+    window = draw.cycle((-3, 3), (-3, 3), (fmt.emin + 1, fmt.emax + 1))
+    return float(values.between(draw.rng, fmt, (1,), *window)[0])
 
 
 @op.clause(big=shapes.fast_paths)

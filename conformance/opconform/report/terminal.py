@@ -2,9 +2,11 @@
 
 import shlex
 import sys
+import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from opconform.diagnose import home_clause
 from opconform.numerics.formats import FORMATS
 from opconform.ops import CLAUSES
 from opconform.results import STATUSES, Report, Result, overall, tally
@@ -28,6 +30,30 @@ def failure_text(result: Result, port: str) -> str:
     return "\n  ".join(map(printable, [heading, *lines]))
 
 
+def failure_texts(results: Iterable[Result], port: str) -> Iterator[str]:
+    """A fault that plain data shows fails most clauses, so it is told once and those are listed."""
+    groups: defaultdict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        if result.status == "failed":
+            groups[result.op, label(result.dtypes)].append(result)
+    for failed in groups.values():
+        by_name = {CLAUSES[result.clause].name: result for result in failed}
+        lead = next((by_name[name] for name in ("formula", "sizes") if name in by_name), None)
+        if lead is None:
+            yield from (failure_text(result, port) for result in failed)
+            continue
+        alike = [r for r in failed if r.kind == lead.kind and r.diagnosis in (None, lead.diagnosis)]
+        # Of the clauses that show the same, the one whose name says most.
+        telling = by_name.get(home_clause(CLAUSES[lead.clause].op, lead.diagnosis))
+        lead = telling if telling and telling.diagnosis == lead.diagnosis else lead
+        text = failure_text(lead, port)
+        if others := [CLAUSES[result.clause].name for result in alike if result is not lead]:
+            also = f"Also failed, likely for the same reason: {', '.join(others)}."
+            text += "\n" + textwrap.fill(also, 100, initial_indent="  ", subsequent_indent="    ")
+        yield text
+        yield from (failure_text(result, port) for result in failed if result not in alike)
+
+
 def counted(results: Iterable[Result]) -> str:
     counts = tally(results)
     return ", ".join(
@@ -46,14 +72,14 @@ class Progress:
         if self.results and self.results[-1].op != result.op:
             self.end_op()
         self.results.append(result)
-        if result.status == "failed":
-            self._print(failure_text(result, self.port) + "\n")
         if self.live:
             line = f"[{len(self.results)}/{self.total}] {result.clause} [{label(result.dtypes)}]"
             print(f"\r\x1b[K{line[:79]}", end="", flush=True)
 
     def end_op(self) -> None:
         latest = [result for result in self.results if result.op == self.results[-1].op]
+        for text in failure_texts(latest, self.port):
+            self._print(text + "\n")
         if any(result.status != "not_run" for result in latest):
             self._print(f"{latest[0].op}: {counted(latest)}")
         elif self.live:
@@ -83,6 +109,15 @@ def table(results: Sequence[Result]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def remarks(report: Report) -> list[str]:
+    """What was waived, left out or not run, and why."""
+    reasons = Counter((r.status, r.reason) for r in report.results if r.status in WORDS)
+    lines = [f"{count} {WORDS[status]}: {reason}" for (status, reason), count in reasons.items()]
+    if partly := sum(bool(r.reason) for r in report.results if r.status == "passed"):
+        lines.append(f"{partly} passed without their largest inputs; the JSON says why.")
+    return [*lines, *report.declaration.notes, *report.notes]
+
+
 def summary(report: Report) -> str:
     declaration = report.declaration
     heading = f"{report.port} ({declaration.runs_on}), profile {report.profile}, seed {report.seed}"
@@ -90,14 +125,6 @@ def summary(report: Report) -> str:
         "",
         heading + (f", within LIMITS = {declaration.limits}" if declaration.limits else ""),
     ]
-    lines += [*table(report.results), ""]
-    reasons = Counter((r.status, r.reason) for r in report.results if r.status in WORDS)
-    lines += [f"{count} {WORDS[status]}: {reason}" for (status, reason), count in reasons.items()]
-    if partly := sum(bool(r.reason) for r in report.results if r.status == "passed"):
-        lines.append(f"{partly} passed without their largest inputs; the JSON says why.")
-    lines += [
-        *declaration.notes,
-        *report.notes,
-        f"{counted(report.results)} in {report.seconds:.1f} s",
-    ]
+    lines += [*table(report.results), "", *remarks(report)]
+    lines.append(f"{counted(report.results)} in {report.seconds:.1f} s")
     return "\n".join(map(printable, lines))

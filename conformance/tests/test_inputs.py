@@ -1,0 +1,215 @@
+"""The clauses draw what they say they do."""
+
+import math
+
+import numpy as np
+import pytest
+
+from opconform.inputs.limits import Limits
+from opconform.judge import compare, judge
+from opconform.numerics.double_double import leading
+from opconform.numerics.formats import BF16, FLOATS, FORMAT_OF, FP16, FP32, bits_of, wide
+from opconform.ops import CLAUSES, OPS
+from opconform.properties import Property, known_call
+from opconform.spot_check import in_domain
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+COMBINATIONS = [(op, dtypes) for op in OPS.values() for dtypes in op.dtypes]
+# The only clauses in which each kind of value may be an input or a result.
+HOME = {
+    "nan": {
+        "nan",
+        "nan_bound",
+        "infinity",
+        "zero_coefficient",
+        "special_coefficient",
+        "by_zero",
+        "zero_row",
+    },
+    "infinity": {
+        "infinity",
+        "overflow",
+        "zero_coefficient",
+        "special_coefficient",
+        "by_zero",
+        "zero_row",
+    },
+    "subnormal": {"subnormals"},
+    "negative zero": {"signed_zero", "nan", "infinity", "by_zero", "subnormals"},
+}
+
+
+def calls(clause, dtypes, **options):
+    drawn = []
+    Property(clause, dtypes, **options).run(drawn.append)
+    return drawn
+
+
+def poisoned(call):
+    return {arg.name: call[arg.name] for arg in call.op.outputs if call[arg.name] is not None}
+
+
+def kinds_in(call):
+    """The special kinds of value among a call's inputs and right results."""
+    held = [
+        (wide(call[arg.name]), arg.format(call.dtypes))
+        for arg in (*call.op.inputs, *call.op.scalars)
+        if call[arg.name] is not None
+    ]
+    for _, block in compare(call, poisoned(call)) if call.first.size else ():
+        assert not np.any(block.unjudged)
+        result = block.fmt.round(leading(block.value))
+        # A bounded op may flush such a result, except in the clause on subnormals.
+        held.append(
+            (np.where(np.abs(result) < 1, 0, result) if call.op.bound else result, block.fmt)
+        )
+    found = set()
+    for values, fmt in held:
+        size = np.abs(values)
+        kinds = {
+            "nan": np.isnan(size),
+            "infinity": np.isinf(size),
+            "subnormal": (size > 0) & (size < fmt.min_normal) & bool(fmt.precision),
+            "negative zero": (size == 0) & np.signbit(values) & (not call.op.bound),
+        }
+        found |= {kind for kind, where in kinds.items() if where.any()}
+    return found
+
+
+@pytest.mark.parametrize(("op", "dtypes"), COMBINATIONS, ids=str)
+def test_special_values_stay_in_their_own_clauses_and_the_rest_in_the_domain(op, dtypes):
+    for clause in op.clauses.values():
+        if clause.tier == "kernel" and clause.only(dtypes):
+            found = set()
+            held = Property(clause, dtypes, big=False, seed=7)
+            for call in map(held.call, held.listed[:: 1 + len(held.listed) // 40 * 4]):
+                found |= (kinds := kinds_in(call))
+                assert kinds & {"nan", "infinity"} or in_domain(call), clause.id
+            assert all(clause.name in HOME[kind] for kind in found), (clause.id, found)
+            wanted = {"nan": "nan", "infinity": "infinity", "overflow": "infinity"}.get(clause.name)
+            assert wanted is None or wanted in found, clause.id
+
+
+def cast_inputs(src, dst):
+    clauses = [c for c in OPS["cast"].clauses.values() if c.tier == "kernel" and c.only((src, dst))]
+    drawn = [
+        call
+        for c in clauses
+        if c.shapes(c.op, (src, dst))
+        for call in calls(c, (src, dst), big=False)
+    ]
+    return np.concatenate([bits_of(call["src"]).ravel() for call in drawn])
+
+
+@pytest.mark.parametrize("dst", FLOATS, ids=str)
+@pytest.mark.parametrize("src", [FP16, BF16], ids=str)
+def test_every_16_bit_value_goes_through_every_cast(src, dst):
+    assert np.unique(cast_inputs(src, dst)).size == 2**16
+
+
+@pytest.mark.parametrize("dst", [FP16, BF16], ids=str)
+def test_fp32_is_cast_on_and_beside_every_tie(dst):
+    held = (
+        np.arange(dst.power_bits(dst.emax + 1) + 1, dtype=np.uint16).view(dst.dtype).astype(float)
+    )
+    held[-1] = 2.0 ** (dst.emax + 1)
+    ties = bits_of(((held[:-1] + held[1:]) / 2).astype(np.float32))
+    wanted = np.concatenate([ties - 1, ties, ties + 1])
+    assert np.isin(np.concatenate([wanted, wanted | 0x80000000]), cast_inputs(FP32, dst)).all()
+
+
+def test_the_exhaustive_clause_has_every_fp32_value():
+    held = Property(CLAUSES["cast.exhaustive"], (FP32, FP16))
+    first, second, last = (bits_of(held.call(held.listed[n])["src"]).ravel() for n in (0, 1, -1))
+    assert (np.diff(np.concatenate([first, second])) == 1).all()
+    assert (first[0], last[-1], first.size * len(held.listed)) == (0, 2**32 - 1, 2**32)
+
+
+@pytest.mark.parametrize("op", OPS.values(), ids=str)
+def test_the_default_run_has_large_shapes(op):
+    kernel = [clause for clause in op.clauses.values() if clause.tier == "kernel"]
+    shapes = [
+        case.shape
+        for c in kernel
+        if c.only(op.dtypes[0])
+        for case in Property(c, op.dtypes[0]).listed
+    ]
+    assert max(shape[op.width_axis] for shape in shapes) > 1_000_000
+    assert len(op.axes) == 1 or max(shape[0] for shape in shapes) > 65_536
+    assert (
+        max(math.prod(c.shape) for c in Property(op.clauses["index_width"], op.dtypes[0]).listed)
+        > 2**31
+    )
+
+
+def test_the_strided_types_are_wider_and_narrower_than_each_other_under_both_compute_types():
+    op = OPS["rms_norm_strided"]
+    assert len(set(op.dtypes + op.more_dtypes)) == 100
+    wider = {
+        (d[3], i, j) for d in op.dtypes for i in range(3) for j in range(3) if d[i].size > d[j].size
+    }
+    assert len(wider) == 2 * 6
+
+
+def test_a_seed_gives_one_run_and_another_seed_another():
+    def run(seed):
+        return [call["y"].tobytes() for call in calls(CLAUSES["clamp.formula"], (FP32,), seed=seed)]
+
+    assert run(1) == run(1)
+    assert not set(run(1)) & set(run(2))
+
+
+@pytest.mark.parametrize("op", OPS.values(), ids=str)
+def test_inputs_obey_the_limits(op):
+    limits, dtypes = Limits(width_multiple=24, max_width=500, alignment=32), op.dtypes[1]
+    for clause in op.clauses.values():
+        if (
+            clause.tier in ("kernel", "library")
+            and clause.only(dtypes)
+            and clause.shapes(op, dtypes)
+        ):
+            held = Property(clause, dtypes, limits, big=False)
+            for call in map(held.call, held.listed[::3]):
+                assert limits.admits(call.first.shape[op.width_axis]), clause.id
+                assert not any(
+                    at % 32 for at in (*call.layout.offsets.values(), call.layout.shift or 0)
+                )
+
+
+# What a real kernel gave for each known input, and the right value.
+KNOWN = [
+    ("rms_norm_forward.range", 0, [1, -1], [0, -0.0]),
+    ("rms_norm_forward.final_rounding", 0, [4.03125, 12.0625], [4.03125, 12.125]),
+    ("rms_norm_forward.eps", 0, [0.5], [0.997]),
+    ("rms_norm_forward.eps", 0, [0.5], [0.295]),
+    ("rms_norm_forward.eps", 1, [0, 0], [math.nan, math.nan]),
+    ("rms_norm_backward.accumulates", 0, [1032], [256]),
+    ("rms_norm_backward.accumulates", 0, [1032], [1024]),
+    ("modulate.final_rounding", 0, [0.5], [0]),
+    ("axpby_inplace.scalar_precision", 0, [0.25], [0]),
+    ("axpby_inplace.final_rounding", 0, [30000], [math.nan]),
+    ("div_inplace.true_division", 0, [1], [0.99999994]),
+    ("threshold_u8.scalar_precision", 0, [1], [0]),
+    ("threshold_u8.nan", 0, [0], [1]),
+    ("cast.final_rounding", 0, [1 + 2 / 128], [1 + 1 / 128]),
+    ("cast.final_rounding", 1, [1], [1 + 1 / 128]),
+    ("cast.nan", 0, [math.nan], [-0.0]),
+    ("cast.subnormals", 0, [2**-24], [0]),
+    ("clamp.nan", 0, [math.nan], [0]),
+    ("clamp.crossed_bounds", 0, [1], [2]),
+    ("clamp.signed_zero", 0, [-0.0], [0.0]),
+]
+
+
+@pytest.mark.parametrize(("clause_id", "number", "right", "faulty"), KNOWN)
+def test_a_known_input_admits_the_right_value_and_not_the_faulty_one(
+    clause_id, number, right, faulty
+):
+    clause = CLAUSES[clause_id]
+    dtypes, given = clause.examples[number]
+    assert any(case.known == number for case in Property(clause, dtypes).listed)
+    call, name = known_call(clause.op, dtypes, given), clause.op.outputs[-1].name
+    for result, wrong in ((right, False), (faulty, True)):
+        output = FORMAT_OF[call[name].dtype].array(result).reshape(call[name].shape)
+        assert bool(judge(call, {name: output}).mismatch) == wrong
