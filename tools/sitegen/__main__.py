@@ -25,7 +25,7 @@ def generated(reports: Reports) -> Iterator[tuple[str, str]]:
         yield f"ops/{op.name}.md", document(ops.page(op, reports))
         yield f"clauses/{op.name}.md", document(clauses.page(op, reports, coverage), searched=False)
     yield "results.md", document(results.page(reports.implementations), wide=True)
-    yield "peers.md", document(peers.page(reports), wide=True)
+    yield "peers.md", document(peers.page(reports))
     yield "trust.md", document(trust.page(reports))
     timings = {name: reports.read(name) for name in ("bench", "bench-cuda")}
     yield "benchmarks.md", document(benchmarks.page(*timings.values()))

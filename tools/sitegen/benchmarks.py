@@ -7,9 +7,9 @@ import bench
 from bench.summary import label
 from bench.text import gaps
 from opconform.report.html import badge
-from opconform.report.markup import Content, Html, folded, table, tag
+from opconform.report.markup import Content, Html, bullets, folded, table, tag
 from sitegen.reports import Record, notice
-from sitegen.text import Blocks, bullets
+from sitegen.text import Blocks
 
 Entry = Mapping[str, Any]
 PROBES = {
@@ -73,6 +73,7 @@ def _section(name: str, record: Record) -> Blocks:
         yield "This run took only a selection of the cells, and its figures stand for those alone."
     if timed(record):
         yield f"![The speed of refops over that of the best peer, in each cell]({name}.svg)"
+        yield "Each mark is one cell: an op, a shape and a dtype."
     targets = (_target(target, record.stale) for target in record["summary"])
     yield table(["Target", "Goal", "Measured", "Verdict", "Where"], targets)
     yield record.origin()

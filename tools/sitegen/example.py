@@ -37,7 +37,8 @@ def _rows(call: Call) -> Iterator[list[Content]]:
         value, low, high = np.broadcast_arrays(leading(block.value), block.low, block.high)
         for at in np.ndindex(shape):
             element = tag("code", f"{name}[{','.join(map(str, at))}]")
-            yield [element, f"{value[at]:.10g}", _allowed(low[at], high[at], block.fmt)]
+            allowed = _allowed(float(low[at]), float(high[at]), block.fmt)
+            yield [element, f"{value[at]:.10g}", allowed]
 
 
 def _worked(op: Op, dtypes: Dtypes) -> Html:

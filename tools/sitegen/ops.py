@@ -10,13 +10,13 @@ from opconform.numerics.bounds import FLOOR, MOST_TERMS, SECOND_ORDER
 from opconform.ops import OPS
 from opconform.ports.header import prototype
 from opconform.report.html import by_dtype, legend
-from opconform.report.markup import Content, Html, folded, joined, markup, table, tag
+from opconform.report.markup import Content, Html, bullets, folded, joined, markup, table, tag
 from opconform.spec import Arg, Clause, Op, label
 from provenance import ROOT
 from refops import scalar
 from sitegen.example import example
 from sitegen.reports import Reports
-from sitegen.text import UNSEARCHED, Blocks, bullets, formula, link, op_link, prose, source
+from sitegen.text import UNSEARCHED, Blocks, formula, link, op_link, prose, source
 
 ROLES = {"in": "read", "out": "written", "inout": "read and written"}
 FLAGS = {"exhaustive": "--exhaustive", "large": "--large"}
@@ -40,30 +40,37 @@ def overview(up: str = "") -> Html:
 
 
 def _argument(op: Op, arg: Arg) -> list[Content]:
-    dtype = str(arg.typed)
-    if arg.role == "scalar":
-        dtype = "fp32"
-    elif isinstance(arg.typed, int):
+    dtype = "fp32" if arg.role == "scalar" else str(arg.typed)
+    if arg.role != "scalar" and isinstance(arg.typed, int):
         dtype = "T" + (f"({op.type_names[arg.typed]})" if len(op.type_names) > 1 else "")
-    shape = tag("span.verdict", " × ".join(arg.axes) or arg.role)
-    about = arg.about + ("; may be None, or NULL in C" if arg.optional else "")
-    return [tag("code", arg.name), shape, dtype, ROLES.get(arg.role, "by value"), about]
+    shape = f" [{' × '.join(arg.axes)}]" if arg.axes else f" ({arg.role})"
+    use = f"{ROLES[arg.role]}: " if arg.axes else ""
+    optional = ". May be None, or NULL in C" if arg.optional else ""
+    return [tag("code", arg.name), dtype + shape, use + arg.about + optional]
+
+
+def _dtypes(op: Op) -> str:
+    core = ", ".join(map(label, op.core))
+    others = ", ".join(label(dtypes) for dtypes in op.dtypes if dtypes not in op.core)
+    if op.more_dtypes:
+        others = f"any other of the {len(op.dtypes + op.more_dtypes)} combinations"
+    several = f"Each T is a dtype, and they are written {label(op.type_names)}"
+    return (
+        f"{several if len(op.type_names) > 1 else 'T is a dtype'}. A complete port has {core}."
+        + f" It may also have {others}." * bool(others)
+    )
 
 
 def _arguments(op: Op) -> Blocks:
-    yield table(["Name", "Shape", "Dtype", "Use", "Meaning"], (_argument(op, a) for a in op.args))
-    core = ", ".join(map(label, op.core))
-    others = [label(dtypes) for dtypes in op.dtypes if dtypes not in op.core]
-    others += [f"{len(op.more_dtypes)} more in the thorough profile"] * bool(op.more_dtypes)
-    named = "T is" if len(op.type_names) == 1 else f"Dtypes are listed as {label(op.type_names)}:"
-    optional = f" A port may also have {', '.join(others)}." if others else ""
-    layout = "Arrays are dense and row-major."
-    yield tag("p", f"{layout} {named} {core} in every complete port.{optional}")
+    yield table(["Name", "Type", "Meaning"], (_argument(op, arg) for arg in op.args))
+    yield f"Arrays are dense and row-major. {_dtypes(op)}"
     yield source(f"def {op.name}({', '.join(op.arg)}): ...", "python")
     yield source(prototype(op), "c")
-    yield f"""The C function returns `OPCONFORM_OK`, or `OPCONFORM_UNSUPPORTED` for dtypes that it
-    lacks. {_manual("The porting guide", "guides/port.md")}
-    has the header, and the command that judges it."""
+    count = "`n` is the number of elements, " if op.flat else ""
+    yield f"""In C, {count}a dtype is a constant such as `OPCONFORM_BF16`, and the result is
+    `OPCONFORM_OK`, or `OPCONFORM_UNSUPPORTED` for dtypes that the port lacks. `opconform header`
+    prints the header, which has loads and stores for the 16-bit formats.
+    {_manual("The porting guide", "guides/port.md")} shows how to build a port and judge it."""
 
 
 def _accuracy(op: Op) -> Blocks:
@@ -85,10 +92,10 @@ def _accuracy(op: Op) -> Blocks:
 
 
 def _symbols(op: Op, bound: str) -> Blocks:
-    fp64 = ", or 2⁻⁵³ when compute is FP64" if "compute" in op.arg else ""
-    yield f"u = 2⁻²⁴{fp64}, is the most relative error of one rounding."
+    fp64 = " (2⁻⁵³ when compute is FP64)" if "compute" in op.arg else ""
+    yield f"u = 2⁻²⁴{fp64} bounds the relative error of one rounding."
     if r"\rho" in bound:
-        yield "γ(n) = n·u / (1 − n·u) is that of n roundings."
+        yield "γ(n) = n·u / (1 − n·u) bounds that of n roundings."
         yield """ρ bounds the relative error of r, and n counts the row's non-zero x. It admits any
         order of summation, a multiply by 1/D after the sum, and an rsqrt good to 2 ulps."""
         yield f"""In the clause exact_sums, n is 0 for an exactly summable row: one in which every
@@ -165,12 +172,13 @@ def page(op: Op, reports: Reports) -> Blocks:
     yield f"# {op.name}"
     yield tag("p", prose(op.summary))
     yield formula(op.formula)
-    if op.notes:
-        yield tag("p", prose(op.notes))
     yield "## Arguments"
     yield from _arguments(op)
     yield "## Accuracy"
     yield from _accuracy(op)
+    if op.notes:
+        yield "## Notes"
+        yield tag("p", prose(op.notes))
     yield "## Example"
     yield from example(op)
     yield "## Reference code"

@@ -2,12 +2,14 @@
 
 import tomllib
 from collections import defaultdict
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from opconform.report.html import Run, conditions, failure, legend
 from opconform.report.markup import Html, folded, markup, tag
+from opconform.report.terminal import counted
 from opconform.results import Result
 from opconform.spec import label
 from sitegen.reports import Reports, notice
@@ -31,13 +33,17 @@ def cause(peer: str, result: Result) -> str:
 
 def _shown(result: Result) -> Html:
     title = tag("p.aside", clause_link(result.clause), f" [{label(result.dtypes)}]")
-    return markup(title, failure(result))
+    # The last line of a diagnosed failure calls it a fault, which a peer's choice need not be.
+    return markup(
+        title, failure(replace(result, failure=result.failure[: -1 if result.diagnosis else None]))
+    )
 
 
-def _size(result: Result) -> tuple[bool, int]:
-    """An input shown by its shape alone is larger than any that is written out."""
+def _size(result: Result) -> tuple[bool, bool, int]:
+    """Inputs that are written out come first, and among them those of the plainest clauses."""
     inputs = "".join(result.failure[:1])
-    return "×" in inputs or "= [" not in inputs, len(inputs)
+    plain = result.clause.endswith((".formula", ".final_rounding"))
+    return "×" in inputs or "= [" not in inputs, not plain, len(inputs)
 
 
 def _differences(run: Run) -> Blocks:
@@ -67,5 +73,6 @@ def page(reports: Reports) -> Blocks:
     yield "Each cause comes with the smallest input that the suite found for it."
     for run in reports.peers:
         yield tag("h3", run.name)
-        yield tag("p.aside", run.report and conditions(run.report))
+        summary = counted(run.results) if run.results else "Not run"
+        yield folded(summary, conditions(run.report) if run.report else None)
         yield from _differences(run)

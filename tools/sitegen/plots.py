@@ -89,8 +89,7 @@ def bounds() -> str:
         for (name, curve), style, colour in styles:
             axes.plot(WIDTHS, curve, style, color=colour, linewidth=1, markersize=4, label=name)
         axes.set(title=title, xlabel="row width D", xscale="log", yscale="log", ylim=(3e-8, 0.3))
-        axes.set_xticks(WIDTHS[::2], [f"{width:,}" for width in WIDTHS[::2]])
-        axes.get_xticklabels()[-1].set_horizontalalignment("right")
+        axes.set_xticks(WIDTHS[1::2], [f"{width:,}" for width in WIDTHS[1::2]])
         axes.minorticks_off()
     powers = range(-7, 0, 2)
     panels[0].set_yticks([10.0**n for n in powers], [f"1e{n}" for n in powers])

@@ -8,6 +8,7 @@ from typing import Any
 
 import provenance
 from opconform import files, results
+from opconform.errors import UsageError
 from opconform.report.html import Run, badge
 from opconform.report.markup import Html, tag
 from opconform.results import Report
@@ -28,6 +29,8 @@ class Record:
     stale: bool
 
     def __getitem__(self, key: str) -> Any:
+        if key not in self.data:
+            raise UsageError(f"{self.path} has no {key!r}")
         return self.data[key]
 
     def origin(self) -> Html:
@@ -66,7 +69,7 @@ class Reports:
 
     def _implementation(self, key: str, name: str) -> Run:
         found = self._found(f"results/{key}.json", f"recorded/{key}.json")
-        runs = [Run(name, files.parse(Report, record.data), record.stale) for record in found]
+        runs = [Run(name, Report.read(record.path), record.stale) for record in found]
         # A machine with no GPU reports that nothing ran, which must not hide a recorded result.
         ran = (run for run in runs if results.overall(run.results) != "not_run")
         return next(ran, runs[0] if runs else Run(name))

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from opconform.ops import OPS
-from opconform.report.html import Run, conditions, first_dtypes, legend, remarks
+from opconform.report.html import Run, conditions, first_dtypes, legend
 from opconform.report.markup import Content, Html, table, tag
-from sitegen.text import Blocks, bullets, link, op_link
+from sitegen.reports import notice
+from sitegen.text import Blocks, link, op_link
 
 
 def matrix(runs: Sequence[Run]) -> Html:
@@ -45,6 +46,4 @@ def page(runs: Sequence[Run]) -> Blocks:
     yield "## The runs"
     for place, run in enumerate(runs):
         yield f"### {run.name} {{ #run-{place} }}"
-        yield tag("p", run.verdict(run.results), f" Runs on: {_where(run)}.")
-        if run.report:
-            yield bullets([conditions(run.report), *remarks(run.report)])
+        yield conditions(run.report) if run.report else notice(None, "make conformance")

@@ -28,8 +28,14 @@ def document(
     settings = ["search: {exclude: true}"] * (not searched) + ["hide: [toc]"] * wide
     settings += [f'title: "{title}"'] * bool(title)
     front = ["\n".join(["---", *settings, "---"])] if settings else []
-    parts = (tag("div", b) if isinstance(b, Html) else inspect.cleandoc(b) for b in blocks if b)
-    return "\n\n".join([*front, *parts]) + "\n"
+    return "\n\n".join([*front, *(_written(block) for block in blocks if block)]) + "\n"
+
+
+def _written(block: str) -> str:
+    if not isinstance(block, Html):
+        return inspect.cleandoc(block)
+    # Zensical's link check would take `a[i](x)` for a link, even here.
+    return tag("div", block).replace("](", "]&#40;")
 
 
 def link(href: str, *content: Content) -> Html:
@@ -57,10 +63,6 @@ def prose(sentence: str) -> Html:
     return markup(tag("code", part) if place % 2 else part for place, part in enumerate(parts))
 
 
-def bullets(items: Iterable[Content]) -> Html:
-    return tag("ul", (tag("li", item) for item in items))
-
-
 @cache
 def source(code: str, language: str) -> Html:
     spans = pygments.highlight(code, get_lexer_by_name(language), HtmlFormatter(nowrap=True))
@@ -78,4 +80,6 @@ def formula(lines: str) -> Html:
     marked = _NAME.sub(lambda found: rf"\text{{@{found[1]}}}" if found[1] else found[0], lines)
     rows = r" \\ ".join(marked.splitlines())
     mathml = convert(rf"\begin{{align*}} {rows} \end{{align*}}", display="block")
-    return tag("div.formula", Html(re.sub(r"<mtext>@(\w+)</mtext>", r"<mi>\1</mi>", mathml)))
+    mathml = re.sub(r"<mtext>@(\w+)</mtext>", r"<mi>\1</mi>", mathml)
+    # As operators, the bars of an absolute value would get a space on each side.
+    return tag("div.formula", Html(re.sub(r"<mo[^>]*>&#x0007C;</mo>", "<mi>|</mi>", mathml)))

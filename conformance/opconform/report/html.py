@@ -1,6 +1,6 @@
 """Results as HTML: the badges and tables of the site, and a page for one port."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +8,8 @@ from importlib import resources
 
 from opconform.numerics.formats import FORMATS
 from opconform.ops import CLAUSES
-from opconform.report.markup import Content, Html, folded, joined, markup, table, tag
-from opconform.report.terminal import WORDS, counted, printable
+from opconform.report.markup import Content, Html, bullets, folded, joined, markup, table, tag
+from opconform.report.terminal import WORDS, counted, printable, remarks
 from opconform.results import Report, Result, overall, tally
 from opconform.spec import label
 
@@ -103,25 +103,19 @@ def failure(result: Result) -> Html:
     return tag("pre.failure", "\n".join(map(printable, result.failure)))
 
 
-def remarks(report: Report) -> list[str]:
+def conditions(report: Report) -> Html:
     """What a reader of the verdicts must also know."""
-    limits, lines = report.declaration.limits, []
-    if limits:
-        lines.append(f"Judged only within LIMITS = {limits}.")
-    reasons = Counter((r.status, r.reason) for r in report.results if r.reason)
-    for (status, reason), count in reasons.items():
-        if status in WORDS:
-            lines.append(f"{count} {WORDS[status]}: {reason}")
-    if partly := sum(count for (status, _), count in reasons.items() if status == "passed"):
-        lines.append(f"{partly} passed without their largest inputs.")
-    return [*lines, *report.declaration.notes, *report.notes]
-
-
-def conditions(report: Report) -> str:
-    return (
-        f"{counted(report.results)}. Profile {report.profile}, seed {report.seed}, "
-        f"{report.seconds:.0f} s, on {report.date} with opconform {report.opconform}."
-    )
+    declaration = report.declaration
+    lines = [
+        f"Not run: {declaration.unavailable}"
+        if declaration.unavailable
+        else f"{counted(report.results)}. Runs on: {declaration.runs_on}.",
+        f"Profile {report.profile}, seed {report.seed}, {report.seconds:.0f} s, "
+        f"on {report.date} with opconform {report.opconform}.",
+        *[f"Judged only within LIMITS = {declaration.limits}."] * bool(declaration.limits),
+        *([] if declaration.unavailable else remarks(report)),
+    ]
+    return bullets(lines)
 
 
 def _sentence(result: Result) -> str:
@@ -162,10 +156,9 @@ def page(report: Report) -> str:
     ]
     body = [
         tag("h1", report.port),
-        tag("p", run.verdict(report.results), f" Runs on: {report.declaration.runs_on}."),
-        tag("p", conditions(report)),
+        tag("p", run.verdict(report.results)),
+        conditions(report),
         by_dtype("Op", [(tag("code", op), run, op) for op in ops]),
-        tag("ul", (tag("li", line) for line in remarks(report))),
         legend(),
         [tag("h2", "Failures"), (_failed(run, result) for result in failed)] if failed else None,
         tag("h2", "Every clause"),

@@ -48,5 +48,9 @@ def table(head: Iterable[Content], rows: Iterable[Iterable[Content]]) -> Html:
     return tag("div.sheet", tag("table.plain", tag("thead", cells("th", head)), body))
 
 
+def bullets(items: Iterable[Content]) -> Html:
+    return tag("ul", (tag("li", item) for item in items))
+
+
 def folded(summary: Content, *content: Content) -> Html:
     return tag("details.fold", tag("summary", summary), content)

@@ -1,0 +1,125 @@
+"""The site's generator, piece by piece, and the program that judges the peers."""
+
+import fnmatch
+import json
+import re
+from html import unescape
+
+import numpy as np
+import pytest
+
+import peers
+import provenance
+from opconform.ops import CLAUSES, OPS
+from opconform.ports.declaration import Declaration
+from opconform.results import Report, Result
+from sitegen import ops, plots
+from sitegen.__main__ import generated, main
+from sitegen.example import example
+from sitegen.peers import CAUSES, UNEXPLAINED, cause
+from sitegen.reports import Reports
+from sitegen.text import formula
+
+
+def words(blocks):
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", "".join(blocks))).split())
+
+
+def write_run(path, status, **declared):
+    results = [Result("clamp", "clamp.nan", ["fp32"], status)]
+    Report("port", Declaration("kernel", ["clamp"], **declared), 0, "default", results).write(path)
+
+
+def test_a_run_of_letters_is_one_identifier():
+    mathml = formula(r"dx_j &= \gamma(n) \cdot gamma \text{ if then } 2u")
+    assert re.findall(r"<mi>(.*?)</mi>", unescape(mathml)) == ["dx", "j", "γ", "n", "gamma", "u"]
+    assert "if then" in words(mathml)
+
+
+def test_the_example_shows_what_the_oracle_allows():
+    shown = words(example(OPS["rms_norm_forward"]))
+    assert "y[0,1] 12.07476708 12.0625 (0x4141)" in shown  # 27/√5, in BF16
+    low, high = map(float, re.search(r"y\[0,1\] \S+ (\S+) to (\S+)", shown).groups())
+    assert low < 27 / np.sqrt(5) < high < low * (1 + 32 * 2.0**-24)
+    assert "dst[0,2] 70000 inf (0x7C00)" in words(example(OPS["cast"]))
+    assert "any NaN" in words(example(OPS["clamp"]))
+
+
+def test_reference_code_brings_the_helpers_it_calls_and_no_other():
+    def defined(op):
+        return re.findall(r"^def (\w+)", ops.reference_code(OPS[op]), re.MULTILINE)
+
+    assert defined("rms_norm_backward") == ["inverse_rms", "rms_norm_backward"]
+    assert defined("clamp") == ["clamp"]
+
+
+@pytest.mark.parametrize("summable", [False, True])
+def test_the_plot_has_legal_ports_under_the_bound_and_faulty_ones_over_it(summable):
+    curves = plots.errors(summable)
+    bound = np.array(curves.pop(plots.BOUND))
+    over = {name: bool((curve > bound).any()) for name, curve in curves.items()}
+    assert over == {name: name.startswith("faulty") for name in curves}
+    assert sum(over.values()) == 2
+
+
+def test_with_no_report_nothing_looks_passed(tmp_path):
+    pages = dict(generated(Reports(tmp_path)))
+    for name in ("results", "peers", "trust", "benchmarks", "coverage/index", "ops/cast"):
+        without_legend = re.sub(r"<details.*</details>", "", pages[f"{name}.md"])
+        assert set(re.findall(r'"status ([\w-]+)"', without_legend)) == {"not-run"}, name
+
+
+def test_this_machines_result_wins_unless_it_did_not_run(tmp_path):
+    def cuda():
+        run = next(run for run in Reports(tmp_path).implementations if run.name == "CUDA")
+        return run.report.declaration.runs_on, run.results[0].status
+
+    write_run(tmp_path / "reports/recorded/cuda.json", "passed", runs_on="H100")
+    write_run(tmp_path / "reports/results/cuda.json", "not_run", unavailable="no GPU")
+    assert cuda() == ("H100", "passed")
+    write_run(tmp_path / "reports/results/cuda.json", "failed", runs_on="A100")
+    assert cuda() == ("A100", "failed")
+
+
+def test_a_report_goes_stale_when_its_sources_change(tmp_path):
+    (tmp_path / "reports/recorded").mkdir(parents=True)
+    (tmp_path / "kernel.py").write_text("old")
+    stamp = provenance.stamp(["kernel.py"], root=tmp_path)
+    (tmp_path / "reports/recorded/bench.json").write_text(json.dumps({"format_version": 1} | stamp))
+    assert not Reports(tmp_path).read("bench").stale
+    (tmp_path / "kernel.py").write_text("new")
+    assert Reports(tmp_path).read("bench").stale
+
+
+@pytest.mark.parametrize("text", ["{", '{"format_version": 2}', '{"format_version": 1}'])
+def test_a_broken_report_is_named(tmp_path, capsys, text):
+    (tmp_path / "reports/results").mkdir(parents=True)
+    (tmp_path / "reports/results/jit.json").write_text(text)
+    assert main(["--root", str(tmp_path)]) == 2
+    assert "jit.json" in capsys.readouterr().err
+
+
+def test_every_cause_names_a_peer_and_clauses_that_exist():
+    assert set(CAUSES) <= set(peers.EXAMPLES)
+    patterns = {p for entries in CAUSES.values() for entry in entries for p in entry["clauses"]}
+    assert patterns == {pattern for pattern in patterns if fnmatch.filter(CLAUSES, pattern)}
+
+
+def test_a_cause_does_not_spread_to_another_peer_or_dtype():
+    def why(peer, dtype):
+        return cause(peer, Result("modulate", "modulate.formula", [dtype], "failed"))
+
+    assert why("PyTorch", "bf16") != UNEXPLAINED
+    assert why("PyTorch", "fp32") == why("NumPy", "bf16") == UNEXPLAINED
+
+
+def test_a_peer_is_judged_and_one_that_cannot_be_built_is_not_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(peers, "COMPILER", [str(tmp_path / "no-compiler")])
+    options = ["--peer=NumPy", "--peer=C", "--op=rms_norm_vector"]
+    assert peers.main([*options, f"--output={tmp_path}/reports/peers.json"]) == 2
+    reports = Reports(tmp_path)
+    numpy, c = reports.peers
+    assert {result.status for result in numpy.results} == {"passed"}
+    assert not c.results
+    assert "no-compiler" in c.report.declaration.unavailable
+    assert not reports.peer_record["complete"]
