@@ -100,9 +100,11 @@ def read_tensors(path: Path, most_bytes: int) -> tuple[dict[str, Array], dict[st
     with _reported("read", path):
         _check_size(path, most_bytes)
         with safetensors.safe_open(path, "numpy") as file:
-            return {
-                name: file.get_tensor(name) for name in file.offset_keys()
-            }, file.metadata() or {}
+            try:
+                tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+            except AttributeError:  # how safetensors says that NumPy lacks FP8
+                raise ValueError("it holds a dtype that the contract does not know") from None
+            return tensors, file.metadata() or {}
 
 
 def check_version(path: Path, what: str, found: object, version: int) -> None:

@@ -59,7 +59,8 @@ class Executor:
             hints = kernels.declaration.notes or [f"the ops are {', '.join(OPS)}"]
             raise UsageError(f"it has no op: {'; '.join(hints)}")
         self.kernels, self.declaration = kernels, kernels.declaration
-        self.fd, self.protect, self.slot = fd, protect, 0
+        # A device gets a copy of each array with its guard bands, which may lie on a guard page.
+        self.fd, self.protect, self.slot = fd, protect and not kernels.memory.on_device, 0
 
     def close(self) -> None:
         """There is no process to end."""
