@@ -40,15 +40,23 @@ def run(jobs: Sequence[Job], logs: Path, cores: int) -> None:
                 running.append((job, _start(job, logs), time.monotonic()))
             time.sleep(0.1)
             for job, process, start in running:
+                before = _processor_time()
                 job.code, job.seconds = process.poll(), round(time.monotonic() - start, 1)
                 if job.code is not None:
-                    print(f"{job.seconds:6.1f} s  {job.name}", flush=True)
+                    used = _processor_time() - before
+                    print(f"{job.name:20}{job.seconds:6.1f} s, CPU {used:5.1f} s", flush=True)
             running = [entry for entry in running if entry[0].code is None]
     finally:
         for _, process, _ in running:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
+
+
+def _processor_time() -> float:
+    """Of the jobs that have been waited for."""
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _start(job: Job, logs: Path) -> subprocess.Popen[bytes]:

@@ -15,15 +15,14 @@ PORTS = {
 }
 MAY_NOT_RUN = "cuda"
 UNIT_TESTS = [
-    f"impl/tests/test_{name}.py"
-    for name in (
-        "front",
-        "kernel_ports",
-        "jit_cache",
-        "jit_formats",
-        "jit_pool",
-        "cuda_loaders",
-    )
+    "impl/tests/test_front.py",
+    "impl/tests/test_kernel_ports.py",
+    "impl/tests/test_jit_cache.py",
+    "impl/tests/test_jit_formats.py",
+    "impl/tests/test_jit_pool.py",
+    "impl/tests/test_cuda.py::test_each_path_of_the_vector_op",
+    "impl/tests/test_cuda_loaders.py",
+    "impl/tests/test_cuda_scheduler.py",
 ]
 """For what no clause can reach: loaders, other CPUs, and errors beyond the contract's."""
 UNITS = "units"
@@ -31,7 +30,7 @@ MEASURED = {
     "scalar": ["--port", "refops.scalar"],
     "jit": ["--port", "refops.jit", "--port", "refops"],  # the front calls the same compiled code
     "cuda": ["--port", "refops.cuda.emulated"],
-    UNITS: ["--tests", "-q", "-p", "no:cacheprovider", *UNIT_TESTS],
+    UNITS: ["--tests", "-q", "-p", "no:cacheprovider", "--disable-warnings", *UNIT_TESTS],
 }
 LOGS = REPORTS / "logs"
 SITE = [Job("site pages", ["sitegen"]), Job("site", ["mkdocs", "build", "--strict"])]
