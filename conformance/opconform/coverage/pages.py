@@ -60,7 +60,9 @@ def listing(path: str, file: File, text: str, clause_url: Url | None = None) -> 
             _toolbar(file.misses(), clauses, clause_url),
             _table(["Line", "Branch", "Exec", "Source"], rows, kind="cov-source"),
             '<p class="cov-key">✗ never ran. ◐ has a branch that was never taken. '
-            "Click a Branch figure for its counts, and an Exec figure for its clauses.</p>",
+            "Click a Branch figure for its counts, and an Exec figure for its clauses. "
+            "Each condition has two branches: in Python, true and then false; in C, in gcov's "
+            "order.</p>",
         ]
     )
 
