@@ -1,0 +1,46 @@
+"""Builds C ports, and runs the command line on them."""
+
+import contextlib
+import io
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+from opconform import cli
+from opconform.ports import header
+
+HERE = Path(__file__).parent
+
+
+def build(folder, source, *flags, compiler="gcc", name="port.so"):
+    (folder / header.FILE_NAME).write_text(header.text(), encoding="utf-8")
+    language = {"gcc": "c", "g++": "c++"}[compiler]
+    command = [compiler, "-O2", "-shared", "-fPIC", "-I", folder, "-x", language, "-", "-x", "none"]
+    subprocess.run(
+        [*command, *flags, "-o", folder / name, "-lm"], input=source.encode(), check=True
+    )
+    return folder / name
+
+
+def opconform(*args):
+    """The exit code and all that was printed."""
+    printed = io.StringIO()
+    with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
+        code = cli.main([*map(str, args)])
+    return SimpleNamespace(code=code, text=printed.getvalue())
+
+
+def judged(*args):
+    """Also the JSON report, and the names of the clauses that have each status."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "results.json")
+        failures = ["--failures", scratch] if args[0] == "run" else []
+        run = opconform(*args, "--json", path, *failures)
+        run.report = json.loads(path.read_text()) if path.exists() else None
+    run.results = run.report["results"] if run.report else []
+    run.named = lambda status: {
+        result["clause"].partition(".")[2] for result in run.results if result["status"] == status
+    }
+    return run

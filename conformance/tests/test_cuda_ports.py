@@ -1,0 +1,85 @@
+"""CUDA libraries, on a mock driver. No GPU takes part."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from native import HERE, build, judged, opconform
+from opconform.commands.init import examples
+
+DIVISION = ("--op", "div_inplace", "--dtype", "fp32")
+STORE = "opconform_store(dtype, y, i,"
+
+
+@pytest.fixture(scope="module")
+def driver(tmp_path_factory):
+    include = pytest.importorskip("cuda.pathfinder").find_nvidia_header_directory("cudart")
+    source, folder = (HERE / "mock_driver.cpp").read_text(), tmp_path_factory.mktemp("driver")
+    return build(folder, source, f"-I{include}", compiler="g++", name="libcuda.so.1")
+
+
+@pytest.fixture
+def run_example(driver, tmp_path, monkeypatch):
+    """Judges the CUDA example after an edit, with a grid small enough that its kernels loop."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver.parent))
+
+    def run(*options, old="", new=""):
+        source = (examples() / "cuda_port.cu").read_text()
+        assert old in source
+        source = source.replace(old, new).replace("65535", "3").replace("= 128;", "= 8;")
+        source = re.sub(r"(\w+)<<<(.*)>>>(.*);", r"launch(\2, [=] { \1\3; });", source)
+        source += "const int64_t opconform_slow = 1;"
+        flags = ("-include", HERE / "mock_runtime.h", driver)
+        return judged("run", "--port", build(tmp_path, source, *flags, compiler="g++"), *options)
+
+    return run
+
+
+def test_the_example_passes_on_device_pointers_and_the_stream(run_example):
+    run = run_example("--dtype", "fp16")
+    assert run.code == 0, run.text
+    assert run.report["declaration"]["runs_on"] == "Mock GPU 7"
+    passed = {result["op"] for result in run.results if result["status"] == "passed"}
+    assert passed == {"div_inplace", "rms_norm_forward"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "clause", "message"),
+    [
+        ("i < n;", "i < n + (n == 33);", "sizes", "past the end of y"),
+        (STORE, f"if (n == 35) mock_fault(); else {STORE}", "sizes", "ILLEGAL_ADDRESS (700)"),
+        ("if (n == 0) return OPCONFORM_OK;", "", "empty", "returned status 9"),
+        ("if (n == 0)", "if (n == 35) *(char *)y = 0;\nif (n == 0)", "sizes", "SIGSEGV"),
+    ],
+    ids=["overrun", "sticky error", "launch error", "host access"],
+)
+def test_a_fault_on_the_device_fails_its_clause_and_the_run_goes_on(
+    run_example, old, new, clause, message
+):
+    run = run_example(*DIVISION, old=old, new=new)
+    assert run.code == 1
+    assert clause in run.named("failed")
+    assert message in run.text
+    assert "aliasing" in run.named("passed")
+
+
+def test_with_no_gpu_nothing_is_run(run_example, monkeypatch):
+    monkeypatch.setenv("MOCK_NO_DEVICE", "1")
+    run = run_example(*DIVISION)
+    assert run.code == 2
+    assert {(result["status"], result["reason"]) for result in run.results} == {
+        ("not_run", "no GPU: cuInit gave CUDA_ERROR_NO_DEVICE (100)")
+    }
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
+def test_the_starter_builds_with_the_command_that_init_prints(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = opconform("init", "cuda").text.splitlines()[1].split()
+    subprocess.run([*command, "-Werror", "all-warnings"], check=True)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    run = judged("run", "--port", "port.so", *DIVISION)
+    assert run.report["declaration"]["ops"] == ["div_inplace", "rms_norm_forward"]
+    assert (run.code, run.report["declaration"]["unavailable"][:7]) == (2, "no GPU:")
