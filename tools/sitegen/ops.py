@@ -101,11 +101,11 @@ def _symbols(op: Op, bound: str) -> Blocks:
         yield f"""In the clause exact_sums, n is 0 for an exactly summable row: one in which every
         x is a multiple of one power of two q, and Σx² < q²/u. A sum of more than
         {_power(MOST_TERMS)} non-zero terms is judged only on such rows."""
-    yield f"""Each E is then multiplied by 1 + {_power(SECOND_ORDER - 1)}, for second-order terms,
-    and {_power(FLOOR)} is added."""
+    yield f"""An output's E is then multiplied by 1 + {_power(SECOND_ORDER - 1)}, for
+    second-order terms, and {_power(FLOOR)} is added."""
     yield f"""The suite's non-zero finite inputs have magnitudes from {_power(2.0**-op.domain)} to
     {_power(2.0**op.domain)}. With a NaN or infinite input, v is what IEEE 754 gives for the formula
-    as written."""
+    as written. Where an input is left open, any result will do."""
 
 
 def _clause(number: int, clause: Clause) -> Html:
