@@ -3,7 +3,7 @@
 # ARGS="..." is passed on by test, bench, peers and evidence.
 PYTHON = python3
 VENV = .venv
-RUN = PYTHONPATH=tools $(VENV)/bin/python -m
+RUN = PYTHONPATH=tools:conformance/tests $(VENV)/bin/python -m
 
 ifeq ($(VENV),.venv)
 DEV = .venv/has-dev
@@ -41,6 +41,7 @@ bench peers: install-peers
 
 evidence: install-peers
 	$(RUN) evidence $(ARGS)
+	$(RUN) mutation
 
 # Updates the committed reports and docs/coverage-summary.md.
 record: install

@@ -52,7 +52,9 @@ class Runner:
         selection: Selection,
         waived: Sequence[waivers.Waiver] = (),
         failures_dir: Path | None = None,
+        explain: bool = True,
     ) -> None:
+        """With `explain` off, a failure is neither shrunk nor diagnosed."""
         self.port, self.selection, self.waived, self.failures_dir = (
             port,
             selection,
@@ -63,14 +65,14 @@ class Runner:
         self.items = selection.items(library=port.declaration.kind == "library")
         self._refusals: dict[tuple[Op, Dtypes], tuple[Call, Violation] | None] = {}
         self._hung: defaultdict[Op, set[str]] = defaultdict(set)
-        self._shrink_seconds = FIRST_SHRINK_SECONDS
+        self._shrink_seconds = FIRST_SHRINK_SECONDS if explain else -math.inf
 
     def verdict(self, clause: Clause, dtypes: Dtypes) -> Result:
         start, names = time.monotonic(), [fmt.name for fmt in dtypes]
         result = Result(
             clause.op.name, clause.id, names, "not_run", limits=self.port.declaration.limits
         )
-        held = self._property(clause, dtypes)
+        held = self.property(clause, dtypes)
         result.reason = self._obstacle(held)
         if not result.reason:
             self._shrink_seconds += SHRINK_SECONDS
@@ -82,7 +84,7 @@ class Runner:
     def check(self, call: Call) -> Violation | None:
         return violation_in(call, self.port.call(call))
 
-    def _property(self, clause: Clause, dtypes: Dtypes) -> Property:
+    def property(self, clause: Clause, dtypes: Dtypes) -> Property:
         big = self.profile.everything or not self.port.declaration.slow or clause.tier == "large"
         return Property(clause, dtypes, self.port.limits, self.selection.seed, self.profile, big)
 
@@ -147,7 +149,7 @@ class Runner:
     def _refusal(self, op: Op, dtypes: Dtypes) -> tuple[Call, Violation] | None:
         """Whether the port turns down a plain call, which all its other answers must agree with."""
         if (op, dtypes) not in self._refusals:
-            call = self._property(op.clauses["formula"], dtypes).call(
+            call = self.property(op.clauses["formula"], dtypes).call(
                 Case(fold(op, (8, 128), 0), 0)
             )
             violation = self.check(call)
@@ -197,7 +199,7 @@ class Runner:
             clauses = held.clause.op.clauses
             for name in dict.fromkeys([held.clause.name, *diagnosis.tested_by]):
                 if name in clauses and clauses[name].only(held.dtypes):
-                    other = self._property(clauses[name], held.dtypes)
+                    other = self.property(clauses[name], held.dtypes)
                     small = (
                         c for c in other.listed if 1 < math.prod(c.shape) <= _DIAGNOSED_ELEMENTS
                     )

@@ -3,8 +3,6 @@
 import re
 from dataclasses import dataclass
 
-import numpy as np
-
 from opconform.display import describe_mismatch, describe_type
 from opconform.judge import Mismatch, Outputs, judge
 from opconform.ports.port import Outcome
@@ -93,7 +91,7 @@ def _check_storage(call: Call, outcome: Outcome) -> Violation | None:
             return Violation("library", f"{name} did not keep its storage")
         if arg.role == "in" or right is None:
             continue
-        found = outcome.outputs.get(name, np.empty(0))
+        found = outcome.outputs[name]
         right = passed.get(name, right) if arg.role == "inout" else right
         if (found.shape, found.dtype) != (right.shape, right.dtype):
             return Violation(

@@ -21,7 +21,7 @@ WIDTHS = [4**power for power in range(1, 10)]
 LEGAL_SHOWN = {
     "sequential_sum": "sequential sum",
     "pairwise_sum": "pairwise sum",
-    "rsqrt_high": "rsqrt 2 ulps high",
+    "errors_in_one_direction": "largest first, rsqrt 2 ulps high",
 }
 FAULTS_SHOWN = {"divisor_d_minus_1": "divides by D − 1", "rsqrt_of_19_bits": "19-bit rsqrt"}
 BOUND = "our bound"

@@ -104,7 +104,9 @@ class Executor:
         except (Exception, SystemExit) as error:
             reply = self._raised(error)
         moved = [name for name, was in before.items() if self._storage(args[name].array) != was]
-        return reply | {"moved": {name: _encode(args[name].array) for name in moved}}
+        # Those that do not lie in the arena travel in the reply.
+        away = [name for name in before if name in moved or request["args"][name][0] == "empty"]
+        return reply | {"moved": moved, "arrays": {n: _encode(args[n].array) for n in away}}
 
     def _raised(self, error: BaseException) -> Message:
         if isinstance(error, self.kernels.error):

@@ -69,8 +69,8 @@ class Port:
         args = call.args | call.misuse.passed if call.misuse else call.args
         placed, regions = self.arena.place(call, args)
         reply = self.executor.execute(self._request(call, args, placed, regions))
-        moved = {name: decode(*array) for name, array in reply.get("moved", {}).items()}
-        after = {name: array.view for name, array in placed.items()} | moved
+        away = {name: decode(*array) for name, array in reply.get("arrays", {}).items()}
+        after = {name: array.view for name, array in placed.items()} | away
         outputs = {arg.name: after[arg.name] for arg in call.op.outputs if arg.name in after}
         shared = call.layout.shared or ()
         watched = [
@@ -85,7 +85,7 @@ class Port:
             reply.get("message", ""),
             next(filter(None, map(self.arena.trespass, regions)), None),
             [name for name in watched if placed[name].changed()],
-            list(moved),
+            reply.get("moved", []),
         )
 
     def _request(

@@ -14,20 +14,17 @@ from .base import (
     AXPBY,
     BACKWARD,
     BIAS,
-    BOUNDED,
     BROADCASTS,
     CAST,
     CLAMP,
+    EXACT_FLOAT,
     FLAT,
-    FLOAT_RESULT,
     FORWARD,
     FORWARDS,
     MODULATE,
     MUL,
-    NORMS,
     STRIDED,
     THRESHOLD,
-    VECTOR,
     Then,
     blocks,
     kernel,
@@ -134,40 +131,87 @@ BY_INVERSE = {"mean": by_inverse("total"), "mean_P": by_inverse("P")}
 UP, DOWN = rsqrt_off(lambda c: 1), rsqrt_off(lambda c: -1)
 EITHER = rsqrt_off(lambda c: c.rng.choice([-1, 1], c.radicand.shape))
 LARGEST_FIRST = using(lambda v, axis: sequential(by_magnitude(v, axis), axis))
-BY_CUBE = {"y": lambda c: c.r * c.w * c.dy - c.x * (c.r * c.r * c.r * c.mean_P)}
+FLUSH = dict.fromkeys(("squares", "product", "y", "side"), Then(lambda v, c: flushed(v, c.compute)))
+OTHER_ZERO = dict.fromkeys(("stored", "side_stored"), Then(lambda v, c: np.where(v == 0, -v, v)))
+ODD_NANS = dict.fromkeys(("stored", "side_stored"), Then(odd_nans))
 
-legal("plain", ALL, "Every op follows its formula in FP32, with NumPy's own sums.")
-legal("sequential_sum", NORMS, "Sums run from first to last.", sum=using(sequential))
-legal(
-    "reverse_sum",
-    NORMS,
-    "Sums run from last to first.",
-    sum=using(lambda v, axis: sequential(np.flip(v, axis), axis)),
+
+def norms(name, summary, both, forward=None, backward=None, others=None):
+    """A port of the four RMSNorms. Each makes several choices, so that their errors meet."""
+    changes = {FORWARDS: both | (forward or {}), BACKWARD: both | (backward or {})}
+    legal_by_op(name, summary, changes | (others or {}))
+
+
+norms(
+    "sequential_sum",
+    "Sums run from first to last, the product is (x·gamma)·r, and backward works from x·r.",
+    {"sum": using(sequential)},
+    {"product": lambda c: c.x * c.w * c.r},
+    {"correction": lambda c: c.normed * (c.sum(c.normed * c.weighted, 1) / c.D)},
 )
-legal("pairwise_sum", NORMS, "Sums are binary trees.", sum=using(tree))
-legal("lane_sum", NORMS, "Sums run in 32 lanes, which a tree then merges.", sum=using(lanes))
-legal("random_sum", NORMS, "Sums take a new random order on every call.", sum=shuffled)
-legal("largest_first_sum", NORMS, "Sums start with the largest term.", sum=LARGEST_FIRST)
-legal_by_op(
-    "fused_multiply_add",
-    "A product and the addition after it are rounded once.",
+norms(
+    "divide_by_rms",
+    "Sums run from last to first, values are divided by the rms, and zeros have the other sign.",
+    {
+        "sum": using(lambda v, axis: sequential(np.flip(v, axis), axis)),
+        "normed": lambda c: c.x / np.sqrt(c.radicand),
+        **OTHER_ZERO,
+    },
+    backward={"y": lambda c: (c.weighted - c.x * (c.mean_P / c.radicand)) / np.sqrt(c.radicand)},
+)
+norms(
+    "pairwise_sum",
+    "Sums are binary trees, multiply-adds are fused, and dgamma adds partial sums of 8 rows.",
+    {"sum": using(tree)},
+    {
+        "radicand": lambda c: fma(c.total, 1 / c.compute.type(c.D), c.eps),
+        "y": lambda c: fma(c.normed, c.w, c.shift),
+    },
+    {
+        "y": lambda c: c.r * fma(c.dy, c.w, -c.correction),
+        "terms": lambda c: c.dy * c.x * c.r,
+        "gradient": lambda c: tree(blocks(c.terms, 0, min(8, c.rows)).sum(1), 0)[0],
+    },
     {
         AXPBY: {"y": lambda c: fma(c.x, c.a, c.addend)},
         MODULATE: {"y": lambda c: fma(c.x, c.factor, c.shift)},
-        FORWARDS: {
-            "radicand": lambda c: fma(c.total, 1 / c.compute.type(c.D), c.eps),
-            "y": lambda c: fma(c.normed, c.w, c.shift),
-        },
-        BACKWARD: {"y": lambda c: c.r * fma(c.dy, c.w, -c.correction)},
     },
+)
+norms(
+    "lane_sum",
+    "Sums run in 32 lanes and are multiplied by 1/D, rsqrt is 2 ulp low, the product is"
+    " x·(r·gamma), and FP32 subnormals are flushed where no later factor can magnify the loss.",
+    {"sum": using(lanes), "r": DOWN, **BY_INVERSE, **FLUSH},
+    {"product": Then(lambda v, c: flushed(c.x * (c.r * c.w), c.compute))},
+)
+norms(
+    "random_sum",
+    "Sums take a new order on every call, rsqrt is 2 ulp off either way, rows are added to the"
+    " old dgamma one at a time as atomics would, and NaNs have odd payloads.",
+    {"sum": shuffled, "r": EITHER, **ODD_NANS},
+    backward={
+        "side": lambda c: sequential(np.vstack([c.old, c.terms[c.rng.permutation(c.rows)]]), 0)
+    },
+)
+norms(
+    "errors_in_one_direction",
+    "Sums start with the largest term and so lose the small ones, rsqrt is 2 ulp high after a"
+    " multiply by 1/D, and dx is r·gamma·dy − x·r³·P/D.",
+    {"sum": LARGEST_FIRST, "r": UP, **BY_INVERSE},
+    backward={"y": lambda c: c.r * c.w * c.dy - c.x * (c.r * c.r * c.r * c.mean_P)},
 )
 legal_by_op(
     "fused_the_other_way",
-    "axpby fuses b·x, and modulate is x·scale + (x + shift), fused.",
+    "axpby fuses b·x, modulate is x·scale + (x + shift) fused, and zeros have the other sign.",
     {
-        AXPBY: {"y": lambda c: fma(c.w, c.b, c.product)},
-        MODULATE: {"y": lambda c: fma(c.x, c.w, c.x + c.shift)},
+        AXPBY: {"y": lambda c: fma(c.w, c.b, c.product), **OTHER_ZERO},
+        MODULATE: {"y": lambda c: fma(c.x, c.w, c.x + c.shift), **OTHER_ZERO},
     },
+)
+legal_by_op(
+    "expanded_modulate",
+    "modulate is x + x·scale + shift, and it and axpby flush FP32 subnormals.",
+    {AXPBY: FLUSH, MODULATE: FLUSH | {"product": lambda c: c.x + c.x * c.w}},
 )
 legal(
     "fp64_throughout",
@@ -178,58 +222,9 @@ legal(
 )
 legal(
     "fp64_rounded_once",
-    BOUNDED,
+    AXPBY + MODULATE + FORWARD,
     "All arithmetic is FP64, and an FP16 result is rounded straight from it.",
     compute=lambda c: FP64,
-)
-legal("rsqrt_high", NORMS, "rsqrt is 2 ulp high, after a multiply by 1/D.", r=UP, **BY_INVERSE)
-legal("rsqrt_low", NORMS, "rsqrt is 2 ulp low, after a multiply by 1/D.", r=DOWN, **BY_INVERSE)
-legal("rsqrt_random", NORMS, "rsqrt is 2 ulp off, either way at random.", r=EITHER)
-legal("multiply_by_inverse_width", NORMS, "Sums are multiplied by 1/D.", **BY_INVERSE)
-legal_by_op(
-    "divide_by_rms",
-    "Values are divided by the rms, not multiplied by r.",
-    {
-        FORWARDS: {"normed": lambda c: c.x / np.sqrt(c.radicand)},
-        BACKWARD: {
-            "normed": lambda c: c.x / np.sqrt(c.radicand),
-            "y": lambda c: (c.weighted - c.x * (c.mean_P / c.radicand)) / np.sqrt(c.radicand),
-        },
-    },
-)
-legal("gamma_first", FORWARDS, "The product is (x·gamma)·r.", product=lambda c: c.x * c.w * c.r)
-legal("x_last", FORWARDS, "The product is x·(r·gamma).", product=lambda c: c.x * (c.r * c.w))
-legal(
-    "expanded_modulate",
-    MODULATE,
-    "modulate is x + x·scale + shift.",
-    product=lambda c: c.x + c.x * c.w,
-)
-legal(
-    "backward_from_normed",
-    BACKWARD,
-    "The backward op works from x·r.",
-    correction=lambda c: c.normed * (c.sum(c.normed * c.weighted, 1) / c.D),
-)
-legal("backward_by_cube", BACKWARD, "dx is r·gamma·dy − x·r³·P/D.", **BY_CUBE)
-legal(
-    "dgamma_by_atomics",
-    BACKWARD,
-    "Rows are added to the old dgamma in FP32, one at a time in random order.",
-    side=lambda c: sequential(np.vstack([c.old, c.terms[c.rng.permutation(c.rows)]]), 0),
-)
-legal(
-    "dgamma_by_partial_sums",
-    BACKWARD,
-    "dgamma adds up FP32 partial sums of 8 rows each, from terms (dy·x)·r.",
-    terms=lambda c: c.dy * c.x * c.r,
-    gradient=lambda c: tree(blocks(c.terms, 0, min(8, c.rows)).sum(1), 0)[0],
-)
-WORST = dict(sum=LARGEST_FIRST, r=UP, **BY_INVERSE)
-legal_by_op(
-    "errors_in_one_direction",
-    "Sums lose their small terms and rsqrt is 2 ulp high, so the errors add up.",
-    {FORWARDS: WORST, BACKWARD: WORST | BY_CUBE},
 )
 legal(
     "correctly_rounded_in_storage",
@@ -251,27 +246,11 @@ legal(
 )
 legal(
     "odd_nans",
-    FLOAT_RESULT,
+    EXACT_FLOAT,
     "NaN results have odd payloads and either sign, and some are signalling.",
-    stored=Then(odd_nans),
-    side_stored=Then(odd_nans),
+    **ODD_NANS,
 )
-FLUSH = Then(lambda v, c: flushed(v, c.compute))
-legal(
-    "flushes_fp32_subnormals",
-    BOUNDED,
-    "Bounded ops flush an FP32 subnormal wherever no later factor can magnify the loss.",
-    **dict.fromkeys(("squares", "product", "y", "side"), FLUSH),
-)
-OTHER_ZERO = Then(lambda v, c: np.where(v == 0, -v, v))
-legal(
-    "other_zero",
-    BOUNDED,
-    "Bounded ops give the zero of the other sign.",
-    stored=OTHER_ZERO,
-    side_stored=OTHER_ZERO,
-)
-legal("prints_and_warns", ALL, "Every call prints and warns.", run=Then(chatter))
+legal("prints_and_warns", CLAMP, "Every call prints and warns.", run=Then(chatter))
 
 
 def clear_then_store(c):
@@ -282,7 +261,7 @@ def clear_then_store(c):
 
 legal(
     "output_as_scratch",
-    CAST + BROADCASTS + FORWARD + VECTOR,
+    THRESHOLD + MODULATE,
     "The output holds other values before it gets its result.",
     store=clear_then_store,
 )
@@ -310,7 +289,7 @@ def only_fp16(c):
     return c.with_only().run
 
 
-legal("only_fp16", CLAMP + CAST + NORMS, "Only FP16 inputs are supported.", run=only_fp16)
+legal("only_fp16", CLAMP + CAST + STRIDED, "Only FP16 inputs are supported.", run=only_fp16)
 LEGAL += [
     Legal("declares_limits", "The port declares LIMITS and fails outside them.", limited),
     Legal(

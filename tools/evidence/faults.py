@@ -1,0 +1,62 @@
+"""Finds the clause that catches each faulty port."""
+
+import contextlib
+import json
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import catalogue
+import provenance
+from catalogue import Fault
+from opconform.ports.port import Port
+from opconform.results import Result
+from opconform.runner import Runner
+from opconform.selection import Item, Selection
+
+_ISOLATED = """import sys
+sys.path.append({folder!r})
+from catalogue import FAULTS
+globals().update(vars(next(fault for fault in FAULTS if fault.name == {name!r}).build()))
+"""
+
+
+@contextlib.contextmanager
+def opened(fault: Fault) -> Iterator[Port]:
+    if not fault.crashes:
+        with Port.in_process(fault.build(), fault.name) as port:
+            yield port
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "faulty.py")
+        path.write_text(
+            _ISOLATED.format(folder=str(Path(catalogue.__file__).parents[1]), name=fault.name)
+        )
+        with Port.open(str(path)) as port:
+            yield port
+
+
+def recorded_catches() -> dict[str, str]:
+    """The clause that caught each fault when the evidence was last made."""
+    paths = (
+        provenance.ROOT / "reports" / name for name in ("recorded/evidence.json", "evidence.json")
+    )
+    faults = [f for path in paths if path.exists() for f in json.loads(path.read_bytes())["faults"]]
+    return {fault["name"]: fault["caught_by"][0] for fault in faults if fault["caught_by"][0]}
+
+
+def first_failure(
+    fault: Fault, seed: int, likely: Sequence[str], explain: bool = False
+) -> Result | None:
+    """`likely` holds ids of clauses, of this op or another, whose names are tried first."""
+    names = [] if fault.group == "state" else [each.partition(".")[2] for each in likely]
+
+    def order(item: Item) -> tuple[int, bool]:
+        clause, _ = item
+        place = names.index(clause.name) if clause.name in names else len(names)
+        return place, (clause.tier == "library") != (fault.group == "library")
+
+    with opened(fault) as port:
+        runner = Runner(port, Selection([fault.op], seed=seed), explain=explain)
+        results = (runner.verdict(*item) for item in sorted(runner.items, key=order))
+        return next((result for result in results if result.status == "failed"), None)
