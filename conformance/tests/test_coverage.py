@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -11,7 +12,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from opconform.coverage import exports, gcov, pages
+from opconform.coverage import exports, gcov, pages, standalone
 from opconform.coverage.model import Coverage, Function, Line, Ratio
 from opconform.errors import UsageError
 
@@ -123,6 +124,30 @@ def test_names_and_source_stay_text():
         assert HOSTILE in Page(html).text
         assert "<script" not in html
         assert "\n\n" not in html
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")
+def test_a_reader_can_sort_jump_and_open_a_line(coverage, tmp_path):
+    api = pytest.importorskip("playwright.sync_api")
+    coverage.files["b.py"].lines[1] = Line(0)
+    for name in coverage.files:
+        (tmp_path / name).write_text(SOURCE)
+    index = standalone.write(coverage, tmp_path, tmp_path / "out", HOSTILE)
+    with api.sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(index.as_uri())
+        for order in ["b.py", "a.py"], ["a.py", "b.py"]:
+            page.get_by_role("button", name="Lines").click()
+            assert page.locator("tbody a").all_inner_texts() == order
+        page.click("text=a.py")
+        page.wait_for_load_state()
+        for anchor in "#L2", "#L5", "#L2":
+            page.click("text=Next miss")
+            assert page.evaluate("location.hash") == anchor
+        page.click("#L3 [data-clauses]")
+        assert page.locator("#L3 li").all_inner_texts() == ["Run by:", "clamp.nan"]
+        page.select_option("select", "clamp.formula")
+        assert page.locator(".cov-marked").get_attribute("id") == "L2"
 
 
 def test_template_instances_are_merged(tmp_path):
