@@ -48,6 +48,10 @@ def _run(command: Sequence[str], folder: Path) -> str:
     return done.stdout
 
 
+def _flags(variable: str) -> list[str]:
+    return shlex.split(os.environ.get(variable, ""))
+
+
 class Compiler:
     """g++, with the scheduler built and NVIDIA's headers precompiled."""
 
@@ -57,11 +61,17 @@ class Compiler:
             raise UnavailableError("no g++ on the PATH: the CUDA emulation is compiled with it")
         self._command = [program, *FLAGS, *(f"-isystem{f}" for f in toolkit.include_folders())]
         self._version = _run([program, "--version"], SHIM) + _run([program, "-dumpmachine"], SHIM)
-        extra_flags = shlex.split(os.environ.get("REFOPS_EMULATION_FLAGS", ""))
-        self._flags = [*DEFINES, "-fvisibility=hidden", *extra_flags]
+        self._flags = [*DEFINES, "-fvisibility=hidden", *_flags("REFOPS_EMULATION_FLAGS")]
 
         shim = {file.name: file.read_text("utf-8") for file in sorted(SHIM.iterdir())}
-        link = ["-O2", "-shared", "scheduler.cpp", "-o", "scheduler.so"]
+        link = [
+            "-O2",
+            *_flags("REFOPS_SCHEDULER_FLAGS"),
+            "-shared",
+            "scheduler.cpp",
+            "-o",
+            "scheduler.so",
+        ]
         self.scheduler = self._build("scheduler", link, shim) / "scheduler.so"
         precompile = [*self._flags, "-c", "-xc++-header", "device.h"]
         self._headers = self._build("headers", precompile, shim)
