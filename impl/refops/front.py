@@ -24,9 +24,11 @@ from refops.dtypes import (
     Array,
     Matrix,
 )
+from refops.shortcut import with_shortcut
 from refops.tensor import Tensor
 
 
+@with_shortcut
 def clamp(y: Tensor, lo: float, hi: float, *, backend: str | None = None) -> None:
     """In place: values below `lo` become `lo`, then values above `hi` become `hi`."""
     op = "clamp"
@@ -37,6 +39,7 @@ def clamp(y: Tensor, lo: float, hi: float, *, backend: str | None = None) -> Non
         port.clamp(ys, lo, hi)
 
 
+@with_shortcut
 def mul_inplace(y: Tensor, x: Tensor, *, backend: str | None = None) -> None:
     """y = y·x"""
     ys, xs = _pair("mul_inplace", y, x)
@@ -45,6 +48,7 @@ def mul_inplace(y: Tensor, x: Tensor, *, backend: str | None = None) -> None:
         port.mul_inplace(ys, xs)
 
 
+@with_shortcut
 def div_inplace(y: Tensor, x: Tensor, *, backend: str | None = None) -> None:
     """y = y / x"""
     ys, xs = _pair("div_inplace", y, x)
@@ -53,6 +57,7 @@ def div_inplace(y: Tensor, x: Tensor, *, backend: str | None = None) -> None:
         port.div_inplace(ys, xs)
 
 
+@with_shortcut
 def axpby_inplace(y: Tensor, x: Tensor, a: float, b: float, *, backend: str | None = None) -> None:
     """y = a·y + b·x"""
     op = "axpby_inplace"
@@ -63,6 +68,7 @@ def axpby_inplace(y: Tensor, x: Tensor, a: float, b: float, *, backend: str | No
         port.axpby_inplace(ys, xs, a, b)
 
 
+@with_shortcut
 def threshold_u8(x: Tensor, t: float, y: Tensor, *, backend: str | None = None) -> None:
     """y = 1 where x > t, else 0, as INT8."""
     op = "threshold_u8"
@@ -76,6 +82,7 @@ def threshold_u8(x: Tensor, t: float, y: Tensor, *, backend: str | None = None) 
         port.threshold_u8(xs, t, ys)
 
 
+@with_shortcut
 def cast(src: Tensor, dst: Tensor, dtype: DTypeLike, *, backend: str | None = None) -> None:
     """dst = src, rounded to `dtype`. The same dtype, INT8 too, copies the bytes."""
     op = "cast"
@@ -89,6 +96,7 @@ def cast(src: Tensor, dst: Tensor, dtype: DTypeLike, *, backend: str | None = No
         port.cast(source, target)
 
 
+@with_shortcut
 def add_row_bias_inplace(y: Tensor, bias: Tensor, *, backend: str | None = None) -> None:
     """y[i,j] += bias[j]"""
     op = "add_row_bias_inplace"
@@ -100,6 +108,7 @@ def add_row_bias_inplace(y: Tensor, bias: Tensor, *, backend: str | None = None)
         port.add_row_bias_inplace(_matrix(ys), biases)
 
 
+@with_shortcut
 def modulate(
     x: Tensor, scale: Tensor, shift: Tensor, y: Tensor, *, backend: str | None = None
 ) -> None:
@@ -114,6 +123,7 @@ def modulate(
         port.modulate(_matrix(xs), scales, shifts, _matrix(ys))
 
 
+@with_shortcut
 def broadcast_mul(x: Tensor, v: Tensor, y: Tensor, *, backend: str | None = None) -> None:
     """y[i,j] = x[i,j]·v[j]"""
     op = "broadcast_mul"
@@ -125,6 +135,7 @@ def broadcast_mul(x: Tensor, v: Tensor, y: Tensor, *, backend: str | None = None
         port.broadcast_mul(_matrix(xs), vs, _matrix(ys))
 
 
+@with_shortcut
 def rms_norm_forward(
     x: Tensor, gamma: Tensor, eps: float, y: Tensor, *, backend: str | None = None
 ) -> None:
@@ -139,6 +150,7 @@ def rms_norm_forward(
         port.rms_norm_forward(_matrix(xs), gammas, eps, _matrix(ys))
 
 
+@with_shortcut
 def rms_norm_backward(
     x: Tensor,
     gamma: Tensor,
@@ -169,6 +181,7 @@ def rms_norm_backward(
         port.rms_norm_backward(xs, gammas, dys, eps, dxs, dgammas)
 
 
+@with_shortcut
 def rms_norm_vector(
     x: Tensor, gamma: float, beta: float, eps: float, y: Tensor, *, backend: str | None = None
 ) -> None:
@@ -187,6 +200,7 @@ def rms_norm_vector(
         port.rms_norm_vector(xs, gamma, beta, eps, ys)
 
 
+@with_shortcut
 def rms_norm_strided(
     x: Tensor,
     scale: Tensor,

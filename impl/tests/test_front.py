@@ -305,4 +305,5 @@ def test_a_backend_that_cannot_run_says_why(cuda):
 
 def test_jit_says_when_numba_is_switched_off(cuda, monkeypatch):
     monkeypatch.setattr("numba.config.DISABLE_JIT", 1)
-    assert_refused("clamp", arguments("clamp") | {"backend": "jit"}, "NUMBA_DISABLE_JIT")
+    call = arguments("cast") | {"dst": Tensor(), "backend": "jit"}
+    assert_refused("cast", call, "NUMBA_DISABLE_JIT")

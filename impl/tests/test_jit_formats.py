@@ -62,8 +62,8 @@ def test_software_rounds_on_and_beside_every_tie(dtype):
         (X86, "+avx,-f16c", FP16, False),
         (X86, "-avx,+f16c", FP16, False),
         ("arm64-apple-darwin", "", FP16, True),
-        (X86, "+avx,+avx512f,+avx512bf16", BF16, True),
-        (X86, "+avx,+avx512f,-avx512bf16", BF16, False),
+        (X86, "+avx,+avx512f,+avx512dq,+avx512bf16", BF16, True),
+        (X86, "+avx,+avx512f,+avx512dq,-avx512bf16", BF16, False),
     ],
 )
 def test_hardware_is_used_only_where_it_exists(triple, features, dtype, hardware):

@@ -20,6 +20,7 @@ UNIT_TESTS = [
     "impl/tests/test_jit_cache.py",
     "impl/tests/test_jit_formats.py",
     "impl/tests/test_jit_pool.py",
+    "impl/tests/test_jit_shortcut.py",
     "impl/tests/test_cuda.py::test_each_path_of_the_vector_op",
     "impl/tests/test_cuda_loaders.py",
     "impl/tests/test_cuda_scheduler.py",

@@ -18,12 +18,12 @@ from numba.extending import register_jitable
 
 from refops.jit.formats import TARGET
 
-# NumPy's error model divides without testing for zero.
-_OPTIONS = {"error_model": "numpy"}
+# NumPy's error model divides without testing for zero. Nothing here needs Numba's allocator.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 
 # Marks a function that only compiled code calls.
-inline: Callable[[Any], Any] = register_jitable(forceinline=True, _nrt=False, **_OPTIONS)
+inline: Callable[[Any], Any] = register_jitable(forceinline=True, **_OPTIONS)
 
 
 def compile_function(
@@ -37,7 +37,7 @@ def compile_function(
     named.__qualname__ = f"{function.__name__}_{digest[:20]}"
     cache = os.environ.get("REFOPS_JIT_CACHE") != "0" and _can_cache(named)
     if c_function:
-        return numba.cfunc(signature, cache=cache, _nrt=False, **_OPTIONS)(named)
+        return numba.cfunc(signature, cache=cache, **_OPTIONS)(named)
     dispatcher = numba.njit(cache=cache, no_cfunc_wrapper=True, **_OPTIONS, **options)(named)
     return dispatcher.compile(signature)
 

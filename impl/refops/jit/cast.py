@@ -2,7 +2,7 @@
 
 from refops.dtypes import FLOATS_AND_INT8, Array
 from refops.jit.cache import inline
-from refops.jit.kernel import kernel
+from refops.jit.kernel import Kernel
 from refops.jit.simd import Lanes, Memory, copy
 from refops.jit.sweep import map_rows
 
@@ -13,16 +13,19 @@ def _unchanged(x: Lanes) -> Lanes:
 
 
 @inline
-def _copy_part(_: None, start: int, stop: int, dst: Memory, src: Memory) -> None:
+def _copy_part(
+    _: None, start: int, stop: int, size: int, width: int, dst: Memory, src: Memory
+) -> None:
     copy(dst, src, start, stop - start)
 
 
-_convert = kernel(map_rows, _unchanged)
-_copy = kernel(_copy_part, dtypes=FLOATS_AND_INT8)
+_CONVERT = Kernel(map_rows, _unchanged)
+_COPY = Kernel(_copy_part, dtypes=FLOATS_AND_INT8)
+
+
+def converter(src: Array, dst: Array) -> Kernel:
+    return _COPY if src.dtype == dst.dtype else _CONVERT
 
 
 def cast(src: Array, dst: Array) -> None:
-    if src.dtype == dst.dtype:
-        _copy(src.dtype, src.size, 1, dst, src)
-    else:
-        _convert((src.dtype, dst.dtype), src.size, 1, src.size, dst.nbytes, dst, src)
+    converter(src, dst).run((src.dtype, dst.dtype), 1, src.size, src.size, dst, src)

@@ -2,7 +2,7 @@
 
 from refops.dtypes import FLOATS_AND_INT8, Array
 from refops.jit.cache import inline
-from refops.jit.kernel import kernel
+from refops.jit.kernel import Kernel
 from refops.jit.simd import Lanes, if_greater
 from refops.jit.sweep import map_rows
 
@@ -33,28 +33,28 @@ def _above(x: Lanes, t: float) -> Lanes:
     return if_greater(x, t, 1, 0)
 
 
-_clamp = kernel(map_rows, _clamped)
-_mul = kernel(map_rows, product)
-_div = kernel(map_rows, _quotient)
-_axpby = kernel(map_rows, _combination)
-_threshold = kernel(map_rows, _above, FLOATS_AND_INT8)
+CLAMP = Kernel(map_rows, _clamped)
+MUL = Kernel(map_rows, product)
+DIV = Kernel(map_rows, _quotient)
+AXPBY = Kernel(map_rows, _combination)
+THRESHOLD = Kernel(map_rows, _above, FLOATS_AND_INT8)
 
 
 def clamp(y: Array, lo: float, hi: float) -> None:
-    _clamp(y.dtype, y.size, 1, y.size, 0, y, y, float(lo), float(hi))
+    CLAMP.run(y.dtype, 1, y.size, y.size, y, y, float(lo), float(hi))
 
 
 def mul_inplace(y: Array, x: Array) -> None:
-    _mul((y.dtype, x.dtype), y.size, 1, y.size, 0, y, y, x)
+    MUL.run((y.dtype, x.dtype), 1, y.size, y.size, y, y, x)
 
 
 def div_inplace(y: Array, x: Array) -> None:
-    _div((y.dtype, x.dtype), y.size, 1, y.size, 0, y, y, x)
+    DIV.run((y.dtype, x.dtype), 1, y.size, y.size, y, y, x)
 
 
 def axpby_inplace(y: Array, x: Array, a: float, b: float) -> None:
-    _axpby((y.dtype, x.dtype), y.size, 1, y.size, 0, y, y, x, float(a), float(b))
+    AXPBY.run((y.dtype, x.dtype), 1, y.size, y.size, y, y, x, float(a), float(b))
 
 
 def threshold_u8(x: Array, t: float, y: Array) -> None:
-    _threshold((x.dtype, y.dtype), x.size, 1, x.size, y.nbytes, y, x, float(t))
+    THRESHOLD.run((x.dtype, y.dtype), 1, x.size, x.size, y, x, float(t))

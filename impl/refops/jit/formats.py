@@ -21,7 +21,7 @@ Value: TypeAlias = Any
 
 _MAGNITUDE, _INFINITY = 0x7FFF_FFFF, 0x7F80_0000
 _REBIAS = (127 - 15) << 23  # the difference of the exponent biases of FP32 and FP16
-_SUBNORMAL = 1 << 4 | 1 << 7  # of either sign, in the mask that llvm.is.fpclass takes
+_SUBNORMAL = 1 << 5  # in the mask that VFPCLASSPS takes
 
 
 class _BFloat(ir.Type):
@@ -67,7 +67,7 @@ def _narrow_bf16_in_software(b: Builder, v: Value) -> Value:
 def _narrow_bf16(b: Builder, v: Value) -> Value:
     """The hardware's conversion flushes subnormals, so a vector with one goes the long way."""
     flags = ir.VectorType(ir.IntType(1), LANES)
-    tiny = call_external(b, f"llvm.is.fpclass.v{LANES}f32", flags, v, I32.element(_SUBNORMAL))
+    tiny = call_external(b, "llvm.x86.avx512.fpclass.ps.512", flags, v, I32.element(_SUBNORMAL))
     result = cgutils.alloca_once(b, I16)
     with b.if_else(cgutils.is_true(b, b.bitcast(tiny, ir.IntType(LANES))), likely=False) as arms:
         with arms[0]:
@@ -115,7 +115,9 @@ def formats_for(triple: str, features: str) -> dict[DType, Format]:
     fp16 = _widen_fp16_in_software, _narrow_fp16_in_software
     if triple.startswith(("aarch64", "arm64")) or has({"+avx", "+f16c"}):
         fp16 = _widen_fp16, _narrow_fp16
-    bf16 = _narrow_bf16 if has({"+avx", "+avx512f", "+avx512bf16"}) else _narrow_bf16_in_software
+    bf16 = _narrow_bf16_in_software
+    if has({"+avx", "+avx512f", "+avx512dq", "+avx512bf16"}):
+        bf16 = _narrow_bf16
     return {
         FP64: Format(F64, F64, _same, _same),
         FP32: Format(F32, F32, _same, _same),

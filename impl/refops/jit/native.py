@@ -1,6 +1,9 @@
-"""What compiled code needs to call a task and share it among threads."""
+"""What compiled code needs to read Python's objects, call a task and share it among threads.
 
-from typing import Any
+Numba's own way to pass an array refuses the 16-bit floats, and takes longer than a small op.
+"""
+
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import binding, ir
@@ -8,70 +11,97 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import NativeValue, intrinsic, models, register_model, unbox
 
+from refops.jit.cache import inline
 from refops.jit.formats import Builder, Value, call_external
 from refops.jit.simd import Definition
+from refops.tensor import Tensor
 
-MAX_ARGUMENTS = 12
-_INT, _WORD, _POINTER = ir.IntType(32), ir.IntType(64), cgutils.voidptr_t
-# PyArrayObject_fields of NumPy's ndarraytypes.h, whose layout is part of its ABI: the object's
-# header, data, nd, dimensions, strides, base, descr, flags.
-_HEADER = ir.ArrayType(ir.IntType(8), object.__basicsize__)
-_NDARRAY = ir.LiteralStructType([_HEADER, _WORD, _INT, *[_POINTER] * 4, _INT])
-_DATA, _FLAGS = 1, 7
-_CONTIGUOUS_AND_ALIGNED = 0x0001 | 0x0100
-binding.add_symbol("refops_ndarray", id(np.ndarray))
+Words: TypeAlias = Any  # a pointer to 64-bit words
+WORDS = types.CPointer(types.int64)
+MOST_WORDS = 16
+_INT, _WORD = ir.IntType(32), ir.IntType(64)
 
-
-class _ArgumentsType(types.Type):
-    """A Python tuple of ints, floats and arrays, which arrives as the address of one word each.
-
-    Numba's own way to pass an array refuses the 16-bit floats, and takes several times as long.
-    """
-
-
-ARGUMENTS = _ArgumentsType("Arguments")
+# Which word of an object holds what: a float's value, a tuple's length and items, and the array in
+# a Tensor, whose slots lie in sorted order.
+VALUE = LENGTH = ARRAY = object.__basicsize__ // 8
+ITEMS = tuple.__basicsize__ // 8
+# From NumPy's ndarraytypes.h, whose layouts are part of its ABI. RANK and FLAGS are C ints.
+DATA, RANK, SHAPE, _STRIDES, _BASE, DTYPE, FLAGS = range(VALUE, VALUE + 7)
+DTYPE_CODE = VALUE + 1  # kind, byte order and type number
+C_INT = 0xFFFF_FFFF
+READABLE = 0x0001 | 0x0100  # C-contiguous and aligned
+WRITABLE = READABLE | 0x0400
 
 
-@register_model(_ArgumentsType)
-class _ArgumentsModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _ArgumentsType) -> None:
-        super().__init__(manager, kind, _WORD)
+class _ObjectType(types.Opaque):
+    """A Python object, which arrives as it is."""
 
 
-@unbox(_ArgumentsType)
-def _unbox_arguments(kind: _ArgumentsType, items: Value, c: Any) -> NativeValue:
-    b, api = c.builder, c.pyapi
-    words = cgutils.alloca_once(b, _WORD, size=MAX_ARGUMENTS)
-    refused = cgutils.alloca_once_value(b, cgutils.false_bit)
-    with cgutils.for_range(b, api.tuple_size(items)) as loop:
-        item = call_external(b, "PyTuple_GetItem", api.pyobj, items, loop.index)
-        word, its_type = b.gep(words, [loop.index]), api.get_type(item)
-        is_int = b.icmp_unsigned("==", its_type, api.get_c_object("PyLong_Type"))
-        is_float = b.icmp_unsigned("==", its_type, api.get_c_object("PyFloat_Type"))
-        with b.if_then(is_int):
-            b.store(api.long_as_longlong(item), word)
-        with b.if_then(is_float):
-            b.store(b.bitcast(api.float_as_double(item), _WORD), word)
-        with b.if_then(b.not_(b.or_(is_int, is_float))):
-            ndarray = api.get_c_object("refops_ndarray")
-            is_array = cgutils.is_true(
-                b, call_external(b, "PyType_IsSubtype", _INT, its_type, ndarray)
-            )
-            b.store(b.or_(b.load(refused), b.not_(is_array)), refused)
-            with b.if_then(is_array):
-                array = b.bitcast(item, _NDARRAY.as_pointer())
-                b.store(b.load(cgutils.gep_inbounds(b, array, 0, _DATA)), word)
-                flags = b.load(cgutils.gep_inbounds(b, array, 0, _FLAGS))
-                lacking = b.and_(b.not_(flags), _INT(_CONTIGUOUS_AND_ALIGNED))
-                b.store(b.or_(b.load(refused), cgutils.is_true(b, lacking)), refused)
-    with b.if_then(b.load(refused), likely=False):
-        api.err_set_string("PyExc_TypeError", "a kernel takes C-contiguous, aligned NumPy arrays")
-    return NativeValue(b.ptrtoint(words, _WORD), is_error=b.load(refused))
+OBJECT = _ObjectType("Object")
+register_model(_ObjectType)(models.OpaqueModel)
+unbox(_ObjectType)(lambda kind, value, context: NativeValue(value))
 
 
 @intrinsic
-def address_of(typing: Any, arguments: Any) -> Definition:
-    return types.int64(arguments), lambda context, b, signature, args: args[0]
+def words_at(typing: Any, place: Any) -> Definition:
+    """The words at an address, or those of an `OBJECT`."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        return (b.bitcast if place == OBJECT else b.inttoptr)(args[0], _WORD.as_pointer())
+
+    return WORDS(place), emit
+
+
+@intrinsic
+def address_of(typing: Any, words: Any) -> Definition:
+    return types.int64(WORDS), lambda context, b, signature, args: b.ptrtoint(args[0], _WORD)
+
+
+@intrinsic
+def round_to_fp32(typing: Any, word: Any) -> Definition:
+    """From the bits of a Python float to those of the nearest that FP32 holds."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        narrow = b.fptrunc(b.bitcast(args[0], ir.DoubleType()), ir.FloatType())
+        return b.bitcast(b.fpext(narrow, ir.DoubleType()), _WORD)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def new_words(typing: Any) -> Definition:
+    """MOST_WORDS zeros on the stack."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        zeros = cgutils.alloca_once_value(b, ir.ArrayType(_WORD, MOST_WORDS)(None))
+        return b.bitcast(zeros, _WORD.as_pointer())
+
+    return WORDS(), emit
+
+
+def _instance_test(cls: type) -> Any:
+    # By a symbol, since cached code may hold no address.
+    symbol = f"refops_{cls.__name__}"
+    binding.add_symbol(symbol, id(cls))
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        api = context.get_python_api(b)
+        its_type = b.bitcast(b.gep(args[0], [_WORD(VALUE - 1)]), api.pyobj.as_pointer())
+        both = b.load(its_type), api.get_c_object(symbol)
+        return cgutils.is_true(b, call_external(b, "PyType_IsSubtype", _INT, *both))
+
+    return intrinsic(lambda typing, item: (types.boolean(WORDS), emit))
+
+
+is_int, is_float, is_array, is_tensor = map(_instance_test, (int, float, np.ndarray, Tensor))
+
+
+@inline
+def elements(array: Words) -> int:
+    size = 1
+    for axis in range(array[RANK] & C_INT):
+        size *= words_at(array[SHAPE])[axis]
+    return size
 
 
 @intrinsic
@@ -79,23 +109,28 @@ def call(typing: Any, task: Any, words: Any, start: Any, stop: Any) -> Definitio
     """Calls the C function at the address `task` with the other three."""
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> None:
-        function = ir.FunctionType(ir.VoidType(), [_POINTER, _WORD, _WORD]).as_pointer()
-        b.call(b.inttoptr(args[0], function), [b.inttoptr(args[1], _POINTER), *args[2:]])
-        b.fence("seq_cst")  # streaming stores are not ordered without one
+        function = ir.FunctionType(ir.VoidType(), [arg.type for arg in args[1:]])
+        b.call(b.inttoptr(args[0], function.as_pointer()), args[1:])
 
-    return types.void(*[types.int64] * 4), emit
+    return types.void(types.int64, WORDS, types.int64, types.int64), emit
 
 
-def _word(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-    return b.gep(context.make_array(signature.args[0])(context, b, args[0]).data, [args[1]])
+@intrinsic
+def fence(typing: Any) -> Definition:
+    """Waits for the stores so far. Streaming stores are not ordered without it."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> None:
+        b.fence("seq_cst")
+
+    return types.void(), emit
 
 
 @intrinsic
 def atomic_load(typing: Any, words: Any, index: Any) -> Definition:
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        return b.load_atomic(_word(context, b, signature, args), "seq_cst", 8)
+        return b.load_atomic(b.gep(args[0], [args[1]]), "seq_cst", 8)
 
-    return types.int64(words, types.int64), emit
+    return types.int64(WORDS, types.int64), emit
 
 
 @intrinsic
@@ -103,9 +138,14 @@ def atomic_add(typing: Any, words: Any, index: Any, value: Any) -> Definition:
     """Adds to words[index], and gives what was there before."""
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        return b.atomic_rmw("add", _word(context, b, signature, args), args[2], "seq_cst")
+        return b.atomic_rmw("add", b.gep(args[0], [args[1]]), args[2], "seq_cst")
 
-    return types.int64(words, types.int64, types.int64), emit
+    return types.int64(WORDS, types.int64, types.int64), emit
 
 
 sched_yield = types.ExternalFunction("sched_yield", types.int32())
+int_value = types.ExternalFunction("PyLong_AsLongLong", types.int64(WORDS))
+hold = types.ExternalFunction("Py_IncRef", types.void(types.int64))
+let_go = types.ExternalFunction("Py_DecRef", types.void(types.int64))
+release_gil = types.ExternalFunction("PyEval_SaveThread", types.int64())
+take_gil = types.ExternalFunction("PyEval_RestoreThread", types.void(types.int64))

@@ -10,59 +10,120 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
 
-from refops.dtypes import Array
+from refops.jit import native
 from refops.jit.cache import compile_function, inline
-from refops.jit.native import ARGUMENTS, address_of, atomic_add, atomic_load, call, sched_yield
+from refops.jit.native import (
+    OBJECT,
+    Words,
+    address_of,
+    atomic_add,
+    atomic_load,
+    call,
+    elements,
+    fence,
+    sched_yield,
+    words_at,
+)
+
+THREADED = 1 << 16  # elements from which threads pay
+_PARTS_PER_THREAD = 4  # so that the others can take over from one that is late
 
 # The words of the board that the threads share, in groups of one cache line.
 _LINE = 8
 _GATE = 0  # twice the helpers at work, plus 1 while more may join
-_ROUND, _TASK, _WORDS, _SIZE, _STEP, _THREADS = range(_LINE, _LINE + 6)
-_NEXT = 2 * _LINE  # a line per thread: where the next part of its share begins
+_ROUND, _TASK, _WORDS, _SIZE, _STEP, THREADS = range(_LINE, _LINE + 6)
+_CALLERS, _AWAKE = 2 * _LINE, 2 * _LINE + 1  # how many callers, and helpers that are not asleep
+_NEXT = 3 * _LINE  # a line per thread: where the next part of its share begins
 
 _IDLE_YIELDS = 1000  # about 0.2 ms, after which a helper sleeps
 _PATIENT_SPINS = 200_000  # about 0.1 ms, after which the caller offers its core
 
 
 @inline
-def _work(board: Array, me: int) -> None:
+def step(size: int, unit: int, threads: int) -> int:
+    """The elements in each part but the last."""
+    if size < THREADED:
+        return size
+    parts = min(threads * _PARTS_PER_THREAD, 2 * (size // THREADED))
+    return -(-size // (parts * unit)) * unit
+
+
+@inline
+def is_ready(board: Words, size: int, step: int) -> bool:
+    """Whether as many helpers are awake as these parts can use."""
+    return bool(atomic_load(board, _AWAKE) >= min(board[THREADS] - 1, (size - 1) // step))
+
+
+@inline
+def _work(board: Words, me: int) -> None:
     """Runs this thread's share, which its cache may still hold, and then what is left of others."""
-    size, step, threads = board[_SIZE], board[_STEP], board[_THREADS]
+    size, step, threads = board[_SIZE], board[_STEP], board[THREADS]
     share = -(-size // (step * threads)) * step
     for k in range(threads):
         owner = (me + k) % threads
         counter, end = _NEXT + owner * _LINE, min(size, (owner + 1) * share)
         start = owner * share + atomic_add(board, counter, step)
         while start < end:
-            call(board[_TASK], board[_WORDS], start, min(end, start + step))
+            call(board[_TASK], words_at(board[_WORDS]), start, min(end, start + step))
             start = owner * share + atomic_add(board, counter, step)
+    fence()
 
 
-def _lead(board: Array, task: int, size: int, step: int, arguments: Any) -> None:
-    board[_TASK], board[_WORDS] = task, address_of(arguments)
-    board[_SIZE], board[_STEP] = size, step
-    for thread in range(board[_THREADS]):
-        board[_NEXT + thread * _LINE] = 0
-    atomic_add(board, _GATE, 1)
-    atomic_add(board, _ROUND, 1)
-    _work(board, 0)
-    atomic_add(board, _GATE, -1)
-    spins = 0
-    while atomic_load(board, _GATE):
-        spins += 1
-        if spins > _PATIENT_SPINS:
-            sched_yield()
+@inline
+def run_parts(board: Words, task: int, words: Words, size: int, step: int) -> None:
+    """Calls the task on each `step` elements of `size`. Only a small call keeps the GIL."""
+    if step >= size and size < THREADED:
+        call(task, words, 0, size)
+        return
+    interpreter = native.release_gil()
+    if atomic_add(board, _CALLERS, 1):  # the helpers have a caller
+        for start in range(0, size, step):
+            call(task, words, start, min(size, start + step))
+        fence()
+    else:
+        board[_TASK], board[_WORDS] = task, address_of(words)
+        board[_SIZE], board[_STEP] = size, step
+        for thread in range(board[THREADS]):
+            board[_NEXT + thread * _LINE] = 0
+        atomic_add(board, _GATE, 1)
+        atomic_add(board, _ROUND, 1)
+        _work(board, 0)
+        atomic_add(board, _GATE, -1)
+        spins = 0
+        while atomic_load(board, _GATE):
+            spins += 1
+            if spins > _PATIENT_SPINS:
+                sched_yield()
+    atomic_add(board, _CALLERS, -1)
+    native.take_gil(interpreter)
 
 
-def _help(board: Array, me: int) -> None:
-    seen, idle = 0, 0
+def _lead(board: int, task: int, size: int, step: int, arguments: Any) -> bool:
+    """Gives the task a word for each int, float and array, unless one is none of these."""
+    items, words = words_at(arguments), native.new_words()
+    for k in range(items[native.LENGTH]):
+        item = words_at(items[native.ITEMS + k])
+        if native.is_int(item):
+            words[k] = native.int_value(item)
+        elif native.is_float(item):
+            words[k] = item[native.VALUE]
+        elif not native.is_array(item) or ~item[native.FLAGS] & native.READABLE:
+            return False
+        elif elements(item):
+            words[k] = item[native.DATA]
+    run_parts(words_at(board), task, words, size, step)
+    return True
+
+
+def _help(address: int, me: int) -> None:
+    board, seen, idle = words_at(address), 0, 0
+    atomic_add(board, _AWAKE, 1)
     while idle < _IDLE_YIELDS:
         latest = atomic_load(board, _ROUND)
         if latest != seen:
@@ -73,13 +134,17 @@ def _help(board: Array, me: int) -> None:
         # If another process wants this core, let it have it now and not in the middle of a part.
         sched_yield()
         idle += 1
+    atomic_add(board, _AWAKE, -1)
 
 
 @functools.cache
-def _entry_points() -> tuple[Callable[..., None], Callable[..., None]]:
-    board, word = types.int64[::1], types.int64
-    lead = compile_function(_lead, (board, word, word, word, ARGUMENTS), nogil=True)
-    return lead, compile_function(_help, (board, word), nogil=True)
+def _leader() -> Any:
+    return compile_function(_lead, (*[types.int64] * 4, OBJECT))
+
+
+@functools.cache
+def _helper() -> Any:
+    return compile_function(_help, (types.int64, types.int64), nogil=True)
 
 
 class Pool:
@@ -87,12 +152,15 @@ class Pool:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
+        words = np.empty(_NEXT + (threads + 1) * _LINE, np.int64)
+        self._board = words[-words.ctypes.data // words.itemsize % _LINE :]
+        self.board: int = self._board.ctypes.data
         self.reset()
 
     def reset(self) -> None:
         """Forgets the helpers, as a forked child must."""
-        self._board = self._new_board(self.threads)
-        self._in_use = threading.Lock()
+        self._board.fill(0)
+        self._board[THREADS] = self.threads
         self._bell = threading.Condition()
         self._helpers: list[threading.Thread] = []
         self._calls = 0
@@ -100,15 +168,10 @@ class Pool:
 
     def run(self, task: int, size: int, step: int, arguments: tuple[Any, ...]) -> None:
         """Calls the task on each `step` elements of `size`."""
-        lead = _entry_points()[0]
-        if not self._in_use.acquire(blocking=False):
-            lead(self._new_board(1), task, size, step, arguments)  # the helpers have a caller
-            return
-        try:
+        if step < size:
             self._wake(min(self.threads - 1, (size - 1) // step))
-            lead(self._board, task, size, step, arguments)
-        finally:
-            self._in_use.release()
+        if size and not _leader()(self.board, task, size, step, arguments):
+            raise TypeError("a kernel takes C-contiguous, aligned NumPy arrays")
 
     def close(self) -> None:
         """Ends the helpers. Later calls run in the caller alone."""
@@ -119,14 +182,8 @@ class Pool:
         for helper in self._helpers:
             helper.join()
 
-    @staticmethod
-    def _new_board(threads: int) -> Array:
-        words = np.zeros(_NEXT + (threads + 1) * _LINE, np.int64)
-        board = words[-words.ctypes.data // words.itemsize % _LINE :]
-        board[_THREADS] = threads
-        return board
-
     def _wake(self, count: int) -> None:
+        _helper()  # compiled by the caller, so that no helper holds Numba's lock at a fork
         # Where the system has no more threads to give, those that there are do the work.
         with self._bell, contextlib.suppress(RuntimeError):
             self._calls += 1
@@ -141,7 +198,7 @@ class Pool:
         calls = 0
         while self._open:
             calls = self._sleep(calls)
-            _entry_points()[1](self._board, me)
+            _helper()(self.board, me)
 
     def _sleep(self, calls: int) -> int:
         """Waits for a call after these. A bare ring would be missed while waiting for the GIL."""

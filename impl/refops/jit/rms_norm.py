@@ -7,14 +7,15 @@ import numpy as np
 from refops.dtypes import COMPUTE, FLOATS_AND_FP64, FP32, Array, DType, Matrix, Vector, require
 from refops.jit.cache import inline
 from refops.jit.formats import LANES
-from refops.jit.kernel import THREADED, Kernel, kernel, step
-from refops.jit.pool import POOL
+from refops.jit.kernel import SMALL, Kernel
+from refops.jit.native import atomic_add, words_at
+from refops.jit.pool import POOL, THREADED, step
 from refops.jit.simd import (
     SCRATCH,
     Lanes,
     Memory,
-    Operand,
     Place,
+    address,
     element,
     lane_groups,
     lanes_to_boundary,
@@ -25,13 +26,15 @@ from refops.jit.simd import (
     repeat,
     scratch,
     sqrt,
+    stack_of,
     store,
     total,
 )
 from refops.jit.sweep import Formula, look_ahead, sweep
 
-_UNKNOWN = -1.0  # no sum of squares is negative
-_NOWHERE = {compute: np.empty(0, compute) for compute in COMPUTE}  # an inv_rms that is not wanted
+LONG = 2 * THREADED  # elements from which threads share a lone row
+NOTHING = {compute: np.empty(0, compute) for compute in COMPUTE}  # for an array that is left out
+_row_on_stack = stack_of(SMALL + 3 * LANES)
 _ROWS_AT_ONCE = 8  # added in registers before their sum goes back to memory
 _COLUMNS_AT_ONCE = 128  # the fewest for a thread, so that it reads several whole cache lines
 
@@ -56,10 +59,13 @@ def _sum_squares(x: Memory, start: int, stop: int) -> Lanes:
     even = odd = repeat(x, 0)  # two sums, so that an addition need not wait for the last
     while start + 2 * LANES <= stop:
         u, v = load(x, start, LANES), load(x, start + LANES, LANES)
-        even, odd, start = even + u * u, odd + v * v, start + 2 * LANES
+        even += u * u
+        odd += v * v
+        start += 2 * LANES
     if start + LANES <= stop:
         v = load(x, start, LANES)
-        even, start = even + v * v, start + LANES
+        even += v * v
+        start += LANES
     if start < stop:
         v = load(x, start, stop - start)
         odd += v * v
@@ -67,52 +73,42 @@ def _sum_squares(x: Memory, start: int, stop: int) -> Lanes:
 
 
 @inline
-def _invert(
-    block: Memory, count: int, width: int, eps: float, inv_rms: Memory, at: int, keep: int
-) -> None:
+def _invert(block: Memory, count: int, width: int, eps: float, inv_rms: Memory, at: int) -> None:
     """Turns the sums of squares in `block` into r, and keeps a copy in inv_rms from `at` on."""
     for k in range(0, count, LANES):
         r = _inverse_rms(load(block, k, count - k), width, eps)
         store(block, k, LANES, r)
-        if keep:
+        if address(inv_rms, 0):
             store(inv_rms, at + k, count - k, r)
 
 
 @inline
-def _part_squares(_: None, start: int, stop: int, step: int, x: Memory, sums: Memory) -> None:
+def _part_squares(
+    _: None, start: int, stop: int, size: int, step: int, x: Memory, sums: Memory
+) -> None:
     store(sums, start // step, 1, _sum_squares(x, start, stop))
 
 
 @inline
 def _rows(
-    formula: Formula,
-    start: int,
-    stop: int,
-    width: int,
-    written: int,
-    known: float,
-    eps: float,
-    x: Memory,
-    y: Memory,
-    inv_rms: Memory,
-    keep: int,
-    *vectors: Operand,
+    formula: Formula, start: int, stop: int, size: int, width: int, y: Memory, x: Memory, *rest: Any
 ) -> None:
     """Normalises whole rows, or a piece of one whose sum of squares is `known`.
 
     Narrow rows go in batches, which share the square root and the divisions.
     """
+    vectors, (eps, inv_rms, known) = rest[:-3], rest[-3:]
     block, batch = scratch(x), max(1, SCRATCH // width)
     row, j = divmod(start, width)
     last, count = (stop - 1) // width + 1, min(stop - start, width)
-    ahead = look_ahead(written, batch * width)
+    ahead = look_ahead(y, x, size, batch * width)
     while row < last:
         rows = min(batch, last - row)
         for k in range(rows):
             first = (row + k) * width
-            sums = _sum_squares(x, first, first + width) if known == _UNKNOWN else repeat(x, known)
+            sums = element(known, 0) if address(known, 0) else _sum_squares(x, first, first + width)
             store(block, k, 1, sums)
-        _invert(block, rows, width, eps, inv_rms, row, keep and j == 0)
+        _invert(block, rows, width, eps, inv_rms, row)
         for k in range(rows):
             operands = (element(block, k), *vectors)
             sweep(formula, y, (x,), operands, (row + k) * width + j, j, count, ahead)
@@ -124,21 +120,21 @@ def _slabs(
     formula: Formula,
     start: int,
     stop: int,
+    size: int,
     inner: int,
     stride: int,
     eps: float,
     x: Memory,
     y: Memory,
     inv_rms: Memory,
-    keep: int,
     scale: Memory,
     bias: Memory,
 ) -> None:
     """For a stride up to LANES, where one vector holds `rows` rows of an inner × stride slab."""
-    rows, size = LANES // stride, inner * stride
+    rows, slab = LANES // stride, inner * stride
     row_of_lane, column_of_lane = lane_groups(x, stride)
-    for outer in range(start // size, stop // size):
-        first, end = outer * size, (outer + 1) * size
+    for outer in range(start // slab, stop // slab):
+        first, end = outer * slab, (outer + 1) * slab
         sums = squares = repeat(x, 0)
         for k in range(first, end, rows * stride):
             v = load(x, k, end - k)
@@ -146,7 +142,7 @@ def _slabs(
         for row in range(rows):
             squares += permute(sums, column_of_lane + row * stride)
         r = _inverse_rms(squares, inner, eps)
-        if keep:
+        if address(inv_rms, 0):
             store(inv_rms, outer * stride, stride, r)
         for i in range(0, inner, rows):
             k = first + i * stride
@@ -160,20 +156,19 @@ def _columns(
     formula: Formula,
     start: int,
     stop: int,
+    size: int,
     inner: int,
     stride: int,
-    written: int,
     eps: float,
     x: Memory,
     y: Memory,
     inv_rms: Memory,
-    keep: int,
     scale: Memory,
     bias: Memory,
 ) -> None:
     """For a greater stride: takes the outer × stride columns in blocks, one lane to a column."""
     block = scratch(x)  # the sums of squares, and then r
-    ahead = look_ahead(written, 2 * stride)
+    ahead = look_ahead(y, x, size, 2 * stride)
     column, last = start // inner, stop // inner
     while column < last:
         outer, s = divmod(column, stride)
@@ -185,7 +180,7 @@ def _columns(
                     v = load(x, first + i * stride + j, count - j)
                     sums += v * v
                 store(block, j, LANES, sums)
-        _invert(block, count, inner, eps, inv_rms, column, keep)
+        _invert(block, count, inner, eps, inv_rms, column)
         for i in range(inner):
             vectors = block, element(scale, i), element(bias, i)
             sweep(formula, y, (x,), vectors, first + i * stride, 0, count, ahead)
@@ -200,27 +195,41 @@ def _gradient(x: Lanes, dy: Lanes, gamma: Lanes, r: Lanes, c: Lanes, sums: Place
 
 
 @inline
+def _pitch(width: int) -> int:
+    """From one row of sums to the next: room to align them, and for whole vectors at their ends."""
+    return (width // LANES + 3) * LANES
+
+
+@inline
 def _backward_rows(
     formula: Formula,
     start: int,
     stop: int,
+    size: int,
     width: int,
-    step: int,
-    pitch: int,
-    written: int,
-    eps: float,
+    dx: Memory,
     x: Memory,
     gamma: Memory,
     dy: Memory,
-    dx: Memory,
-    sums: Memory,
+    eps: float,
+    dgamma: Memory,
+    shared: Memory,
+    step: int,
 ) -> None:
-    """Writes dx, and the sums of dy·x·r over these rows to this part's row of `sums`."""
-    own = lanes_to_boundary(sums, 0) + start // step * pitch
+    """Writes dx, and sums dy·x·r in a row of its own. The last part to end adds those to dgamma.
+
+    `shared` has a count of the elements done, and then each part's row. A SMALL call needs none.
+    """
+    sums, top, pitch, left = _row_on_stack(x), 0, _pitch(width), size - (stop - start)
+    if address(shared, 0):
+        sums, top = shared, LANES + lanes_to_boundary(shared, 0)
+    else:
+        step = size
+    own = top + start // step * pitch
     for j in range(0, width + LANES, LANES):
         store(sums, own + j, LANES, repeat(x, 0))
     rs, cs, batch = scratch(x), scratch(x), max(1, SCRATCH // width)
-    ahead = look_ahead(written, batch * width)
+    ahead = look_ahead(dx, x, size, batch * width)
     while start < stop:
         rows = min(batch, (stop - start) // width)
         for k in range(rows):
@@ -242,72 +251,57 @@ def _backward_rows(
             operands = gamma, element(rs, k), element(cs, k), (sums, own)
             sweep(formula, dx, (x, dy), operands, start + k * width, 0, width, ahead)
         start += rows * width
+    if not left or atomic_add(words_at(address(shared, 0)), 0, size - left) == left:
+        for j in range(0, width, LANES):
+            v = load(dgamma, j, width - j)
+            for part in range(-(-size // step)):
+                v += load(sums, top + part * pitch + j, LANES)
+            store(dgamma, j, width - j, v)
 
 
-@inline
-def _add_parts(
-    _: None, start: int, stop: int, pitch: int, parts: int, sums: Memory, dgamma: Memory
-) -> None:
-    """dgamma += the rows of `sums`, with one rounding."""
-    for j in range(start, stop, LANES):
-        v = load(dgamma, j, stop - j)
-        for part in range(parts):
-            v += load(sums, lanes_to_boundary(sums, 0) + part * pitch + j, LANES)
-        store(dgamma, j, stop - j, v)
+FORWARD = Kernel(_rows, _scaled)
+VECTOR = Kernel(_rows, _shifted)
+STRIDED_ROWS = Kernel(_rows, _shifted, FLOATS_AND_FP64)
+BACKWARD = Kernel(_backward_rows, _gradient)
+_SQUARES = Kernel(_part_squares, dtypes=FLOATS_AND_FP64)
+_STRIDED_SLABS = Kernel(_slabs, _shifted, FLOATS_AND_FP64)
+_STRIDED_COLUMNS = Kernel(_columns, _shifted, FLOATS_AND_FP64)
 
 
-_squares = kernel(_part_squares, dtypes=FLOATS_AND_FP64)
-_forward = kernel(_rows, _scaled)
-_vector = kernel(_rows, _shifted)
-_strided_rows = kernel(_rows, _shifted, FLOATS_AND_FP64)
-_strided_slabs = kernel(_slabs, _shifted, FLOATS_AND_FP64)
-_strided_columns = kernel(_columns, _shifted, FLOATS_AND_FP64)
-_backward = kernel(_backward_rows, _gradient)
-_dgamma = kernel(_add_parts)
-
-
-def _normalise(
-    rows: Kernel,
-    key: Any,
-    width: int,
-    eps: float,
-    x: Array,
-    y: Array,
-    inv_rms: Array,
-    *vectors: Any,
-) -> None:
-    size, unit, known = x.size, width, _UNKNOWN
-    if size == width >= 2 * THREADED:  # threads can share a lone row only once its sum is known
-        each = step(size, 1)
-        sums = np.empty(-(-size // each), inv_rms.dtype)
-        _squares((x.dtype, sums.dtype), size, 1, each, x, sums)
-        unit, known = 1, sum(sums.tolist())
-    rows(key, size, unit, width, y.nbytes, known, float(eps), x, y, inv_rms, inv_rms.size, *vectors)
+def _normalise(rows: Kernel, key: Any, width: int, y: Array, x: Array, *rest: Any) -> None:
+    """`rest` ends with inv_rms, whose dtype is the compute type."""
+    size, unit, known = x.size, width, NOTHING[rest[-1].dtype]
+    if size == width >= LONG:  # threads can share a lone row only once its sum is known
+        each = step(size, 1, POOL.threads)
+        unit, known = 1, np.empty(-(-size // each), known.dtype)
+        _SQUARES.run((x.dtype, known.dtype), 1, size, each, x, known)
+        with np.errstate(over="ignore"):
+            known[0] = sum(known.tolist())
+    rows.run(key, unit, size, width, y, x, *rest, known)
 
 
 def rms_norm_forward(x: Matrix, gamma: Vector, eps: float, y: Matrix) -> None:
     key = x.dtype, gamma.dtype, y.dtype
-    _normalise(_forward, key, gamma.size, eps, x, y, _NOWHERE[FP32], gamma)
+    _normalise(FORWARD, key, gamma.size, y, x, gamma, float(eps), NOTHING[FP32])
 
 
 def rms_norm_backward(
     x: Matrix, gamma: Vector, dy: Matrix, eps: float, dx: Matrix, dgamma: Vector
 ) -> None:
-    size, width = x.size, gamma.size
+    size, width, shared = x.size, gamma.size, NOTHING[FP32]
     # Each part has a row of sums, so where there are rows enough it takes several.
     unit = width * 4 if size >= width * 4 * POOL.threads else width
-    each = step(size, unit) if size >= THREADED else size + 1  # one part, or none
-    # Room to align the rows, and for whole vectors at their ends.
-    parts, pitch = -(-size // each), (width // LANES + 3) * LANES
-    sums = np.empty(parts * pitch, FP32)
-    key = x.dtype, gamma.dtype, dy.dtype, dx.dtype
-    _backward(key, size, unit, width, each, pitch, dx.nbytes, float(eps), x, gamma, dy, dx, sums)
-    _dgamma(dgamma.dtype, min(size, width), 1, pitch, parts, sums, dgamma)
+    each = step(size, unit, POOL.threads)
+    if size >= SMALL:
+        shared = np.empty(LANES + -(-size // each) * _pitch(width), FP32)
+        shared[:2] = 0
+    key = x.dtype, gamma.dtype, dy.dtype, dx.dtype, dgamma.dtype
+    BACKWARD.run(key, unit, size, width, dx, x, gamma, dy, float(eps), dgamma, shared, each)
 
 
 def rms_norm_vector(x: Vector, gamma: float, beta: float, eps: float, y: Vector) -> None:
-    key = x.dtype, y.dtype
-    _normalise(_vector, key, x.size, eps, x, y, _NOWHERE[FP32], float(gamma), float(beta))
+    scalars = float(gamma), float(beta), float(eps)
+    _normalise(VECTOR, (x.dtype, y.dtype), x.size, y, x, *scalars, NOTHING[FP32])
 
 
 def rms_norm_strided(
@@ -322,14 +316,13 @@ def rms_norm_strided(
     require(COMPUTE, compute)
     _, inner, stride = x.shape
     bias = np.zeros(inner, scale.dtype) if bias is None else bias
-    inv_rms = _NOWHERE[compute] if inv_rms is None else inv_rms
+    inv_rms = NOTHING[compute] if inv_rms is None else inv_rms
     key = x.dtype, scale.dtype, bias.dtype, y.dtype, inv_rms.dtype
     if stride == 1:
-        _normalise(_strided_rows, key, inner, eps, x, y, inv_rms, scale, bias)
+        _normalise(STRIDED_ROWS, key, inner, y, x, scale, bias, float(eps), inv_rms)
         return
-    args = float(eps), x, y, inv_rms, inv_rms.size, scale, bias
+    args = x.size, inner, stride, float(eps), x, y, inv_rms, scale, bias
     if stride <= LANES:
-        _strided_slabs(key, x.size, inner * stride, inner, stride, *args)
+        _STRIDED_SLABS.run(key, inner * stride, *args)
     else:
-        unit = inner * min(stride, _COLUMNS_AT_ONCE)
-        _strided_columns(key, x.size, unit, inner, stride, y.nbytes, *args)
+        _STRIDED_COLUMNS.run(key, inner * min(stride, _COLUMNS_AT_ONCE), *args)

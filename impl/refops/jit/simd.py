@@ -2,6 +2,7 @@
 
 Numba's auto-vectoriser gives up when y is x, has no streaming stores, and promotes to FP64 at
 any literal. Here a number that meets `Lanes` takes their type, and nothing is reassociated.
+A product may fuse with a sum, which the bounds allow; no exact op has both.
 """
 
 import operator
@@ -77,7 +78,7 @@ def _lanes_among(*kinds: Any) -> Any:
     return max(kinds, key=lambda kind: isinstance(kind, LanesType))
 
 
-def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+def _define_operator(function: Callable[..., Any], instruction: str, fuse: bool = True) -> None:
     @type_callable(function)
     def result_type(context: Any) -> Callable[..., Any]:
         def typer(left: Any, right: Any) -> LanesType | None:
@@ -92,11 +93,11 @@ def _define_operator(function: Callable[..., Any], instruction: str) -> None:
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
         pairs = zip(args, signature.args, strict=True)
         operands = [_as_lanes(context, b, *pair, signature.return_type) for pair in pairs]
-        return getattr(b, instruction)(*operands)
+        return getattr(b, instruction)(*operands, flags=["contract"] * fuse)
 
 
 _define_operator(operator.add, "fadd")
-_define_operator(operator.iadd, "fadd")
+_define_operator(operator.iadd, "fadd", fuse=False)  # a running sum would wait longer for each term
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
@@ -178,17 +179,22 @@ def permute(typing: Any, lanes: Any, sources: Any) -> Definition:
     return lanes(lanes, sources), emit
 
 
-@intrinsic
-def scratch(typing: Any, memory: Any) -> Definition:
-    """SCRATCH elements on the stack, of the dtype that `memory` loads as."""
+def stack_of(count: int) -> Any:
+    """A function that gives so many elements on the stack, of the dtype that a memory loads as."""
 
-    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        vectors = ir.ArrayType(FORMATS[memory.compute].exact, SCRATCH // LANES)
-        with b.goto_entry_block():
-            slot = b.alloca(vectors)
-        return b.bitcast(slot, cgutils.voidptr_t)
+    def define(typing: Any, memory: Any) -> Definition:
+        def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+            vectors = ir.ArrayType(FORMATS[memory.compute].exact, count // LANES)
+            with b.goto_entry_block():
+                slot = b.alloca(vectors)
+            return b.bitcast(slot, cgutils.voidptr_t)
 
-    return MemoryType(memory.compute, memory.compute)(memory), emit
+        return MemoryType(memory.compute, memory.compute)(memory), emit
+
+    return intrinsic(define)
+
+
+scratch = stack_of(SCRATCH)
 
 
 def _address(b: Builder, memory: MemoryType, base: Value, index: Value) -> Value:
@@ -302,6 +308,14 @@ def prefetch(typing: Any, memory: Any, index: Any) -> Definition:
         call_external(b, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(2), _INT(1))
 
     return types.void(memory, types.int64), emit
+
+
+@intrinsic
+def address(typing: Any, memory: Any, index: Any) -> Definition:
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        return b.ptrtoint(_address(b, memory, *args), _LONG)
+
+    return types.int64(memory, types.int64), emit
 
 
 @intrinsic

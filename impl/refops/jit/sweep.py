@@ -8,6 +8,7 @@ from refops.jit.simd import (
     Lanes,
     Memory,
     Operand,
+    address,
     lanes_to_boundary,
     load_each,
     prefetch,
@@ -23,9 +24,12 @@ _NEAR, _FAR = 1024, 65536  # elements ahead between which a prefetch is in time 
 
 
 @inline
-def look_ahead(written: int, distance: int) -> int:
-    """The `ahead` for a kernel that overwrites so many bytes, and next reads `distance` on."""
-    if written < _STREAMED:
+def look_ahead(y: Memory, x: Memory, size: int, distance: int) -> int:
+    """The `ahead` for a kernel that writes y from x, and next reads `distance` on.
+
+    In place, reading x has brought y into the cache already.
+    """
+    if address(y, size) - address(y, 0) < _STREAMED or address(y, 0) == address(x, 0):
         return 0
     return distance if _NEAR < distance < _FAR else _NEAR
 
@@ -71,18 +75,15 @@ def map_rows(
     formula: Formula,
     start: int,
     stop: int,
+    size: int,
     width: int,
-    written: int,
     y: Memory,
     x: Memory,
     *vectors: Operand,
 ) -> None:
-    """y[i,j] = formula(x[i,j], *vectors[j]). An elementwise op is a single row.
-
-    `written` is the bytes of y, or 0 for an op in place, whose y is in the cache already.
-    """
+    """y[i,j] = formula(x[i,j], *vectors[j]). An elementwise op is a single row."""
     j = start % width
     while start < stop:
         count = min(stop - start, width - j)
-        sweep(formula, y, (x,), vectors, start, j, count, look_ahead(written, 0))
+        sweep(formula, y, (x,), vectors, start, j, count, look_ahead(y, x, size, 0))
         start, j = start + count, 0

@@ -1,0 +1,203 @@
+"""The compiled shortcut must do what the front does, or else nothing."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import refops
+from refops import Error, Tensor, jit
+from refops.jit import shortcut
+from refops.jit.pool import POOL
+from refops.shortcut import DECLINED, DONE, NEW_TYPES
+
+F32 = np.dtype(np.float32)
+MATRIX, VECTOR = (2, 4), (4,)
+# Each op's arguments: a tensor's shape, or a plain value.
+CALLS = {
+    "clamp": [MATRIX, 2.0, 5.0],
+    "mul_inplace": [MATRIX, MATRIX],
+    "div_inplace": [MATRIX, MATRIX],
+    "axpby_inplace": [MATRIX, MATRIX, 2.0, 3.0],
+    "threshold_u8": [MATRIX, 2 - 1e-12, MATRIX],
+    "cast": [MATRIX, MATRIX, F32],
+    "add_row_bias_inplace": [MATRIX, VECTOR],
+    "modulate": [MATRIX, VECTOR, VECTOR, MATRIX],
+    "broadcast_mul": [MATRIX, VECTOR, MATRIX],
+    "rms_norm_forward": [MATRIX, VECTOR, 0.5, MATRIX],
+    "rms_norm_backward": [MATRIX, VECTOR, MATRIX, 0.5, MATRIX, VECTOR],
+    "rms_norm_vector": [VECTOR, 2.0, 3.0, 0.5, VECTOR],
+    "rms_norm_strided": [(2, 4, 1), VECTOR, VECTOR, 0.1, (2, 4, 1), (2, 1), F32],
+}
+each_op = pytest.mark.parametrize("op", CALLS)
+
+
+def ramp(shape, dtype=F32):
+    return np.arange(1, 1 + np.prod(shape, dtype=int)).astype(dtype).reshape(shape)
+
+
+def arguments(op):
+    args = [Tensor(ramp(arg)) if isinstance(arg, tuple) else arg for arg in CALLS[op]]
+    if op == "threshold_u8":
+        args[2] = Tensor(ramp(MATRIX, np.int8))
+    return args
+
+
+def state(args):
+    arrays = [arg.array for arg in args if isinstance(arg, Tensor)]
+    return [(array.shape, array.dtype, array.tobytes()) for array in arrays]
+
+
+def by_front(op, args):
+    try:
+        getattr(refops, op).__wrapped__(*args)
+    except (Error, TypeError):
+        return "refused"
+    return state(args)
+
+
+def taken(op, make):
+    """Whether the shortcut takes `make()`. It must leave it as the front would, or untouched."""
+    args = make()
+    before = state(args)
+    done = shortcut.connect(op)(tuple(args)) == DONE
+    assert state(args) == (by_front(op, make()) if done else before)
+    return done
+
+
+def admit(op, make):
+    for _ in range(2):
+        getattr(refops, op)(*make())
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+ARRAY_CHANGES = [
+    read_only,
+    lambda a: a.repeat(2, axis=-1)[..., ::2],
+    lambda a: np.zeros(a.nbytes + 1, np.uint8)[1:].view(a.dtype).reshape(a.shape),
+    lambda a: a.astype(a.dtype.newbyteorder()),
+    lambda a: a.astype(np.int32),
+    lambda a: a.astype(np.float16),
+    lambda a: a.reshape(-1, 1),
+    lambda a: a.reshape(1, -1),
+    lambda a: a[None],
+    lambda a: a[..., None],
+    lambda a: a[1:],
+    lambda a: a[:0],
+    lambda a: a.repeat(2, axis=-1),
+    lambda a: np.array(a.flat[0]),
+]
+
+
+@each_op
+def test_one_argument_changed(op):
+    admit(op, lambda: arguments(op))
+    assert taken(op, lambda: arguments(op))
+    for k, arg in enumerate(arguments(op)):
+        others = [lambda _, v=v: v for v in (None, 1, "1", np.float16, np.ones(4, F32))]
+        if isinstance(arg, Tensor):
+            others += [lambda t, change=change: Tensor(change(t.array)) for change in ARRAY_CHANGES]
+        for other in others:
+            taken(op, lambda: [other(a) if j == k else a for j, a in enumerate(arguments(op))])  # noqa: B023
+    for count in range(len(CALLS[op])):
+        assert not taken(op, lambda: arguments(op)[:count])  # noqa: B023
+    assert not taken(op, lambda: [*arguments(op), None, None])
+
+
+@each_op
+def test_two_arguments_at_every_distance(op):
+    def placed(j, k, distance):
+        args, memory = arguments(op), ramp(32)
+        for tensor, start in (args[j], 12), (args[k], 12 + distance):
+            was = tensor.array
+            tensor.array = memory[start:].view(was.dtype)[: was.size].reshape(was.shape)
+        return args
+
+    admit(op, lambda: arguments(op))
+    tensors = [k for k, arg in enumerate(CALLS[op]) if isinstance(arg, tuple)]
+    for (j, k), distance in itertools.product(itertools.combinations(tensors, 2), range(-9, 10)):
+        legal = by_front(op, placed(j, k, distance)) != "refused"
+        assert taken(op, lambda: placed(j, k, distance)) == legal  # noqa: B023
+
+
+def test_changes_to_a_wrapped_array_are_seen():
+    admit("broadcast_mul", lambda: arguments("broadcast_mul"))
+    for k, change, words in [
+        (0, lambda a: setattr(a, "shape", (4, 2)), "v has size"),
+        (1, lambda a: setattr(a, "dtype", np.int32), "v has dtype"),
+        (2, read_only, "y is read-only"),
+    ]:
+        args = arguments("broadcast_mul")
+        refops.broadcast_mul(*args)
+        change(args[k].array)
+        with pytest.raises(Error, match=words):
+            refops.broadcast_mul(*args)
+
+
+def test_a_tensor_without_a_numpy_array_is_declined():
+    tensor, attempt = Tensor.__new__(Tensor), shortcut.connect("clamp")
+    assert attempt((tensor, 0.0, 1.0)) == DECLINED
+    tensor._array = [1.0]
+    assert attempt((tensor, 0.0, 1.0)) == DECLINED
+
+
+def test_plain_calls_need_no_python_kernel_however_they_are_spelled(monkeypatch):
+    y = Tensor(ramp(8))
+    admit("clamp", lambda: (y, 0.0, 9.0))
+    monkeypatch.delattr(jit, "clamp")
+    refops.clamp(y, 2.0, np.float64(7))
+    refops.clamp(hi=6.0, y=y, lo=3.0, backend="jit")
+    assert y.array.tolist() == [3, 3, 3, 4, 5, 6, 6, 6]
+    with pytest.raises(TypeError, match="multiple values"):
+        refops.clamp(y, 0.0, 1.0, lo=2.0)
+
+
+def test_eps_is_fp32_under_fp64_compute():
+    def make():
+        x, one = np.zeros((1, 1, 1)), np.ones(1)
+        return *map(Tensor, (x, one, one)), 0.1, Tensor(x.copy()), Tensor(x[0].copy()), np.float64
+
+    admit("rms_norm_strided", make)
+    assert taken("rms_norm_strided", make)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "plain"),
+    [
+        ("broadcast_mul", (9, 2000), True),
+        ("broadcast_mul", (2000, 9), False),
+        ("rms_norm_forward", (2000, 9), True),
+        ("rms_norm_forward", (1, 1 << 17), False),
+    ],
+)
+def test_a_shape_that_needs_preparing_goes_to_the_kernel_port(op, shape, plain):
+    def make():
+        return [
+            Tensor(ramp({MATRIX: shape, VECTOR: shape[1]}[a])) if a != 0.5 else a for a in CALLS[op]
+        ]
+
+    admit(op, lambda: arguments(op))
+    assert taken(op, make) == plain
+
+
+def test_a_call_that_has_to_wake_helpers_goes_to_the_kernel_port(monkeypatch):
+    admit("clamp", lambda: arguments("clamp"))
+    for threads in 1, 2:
+        pool = type(POOL)(threads)
+        monkeypatch.setattr(shortcut, "POOL", pool)
+        assert taken("clamp", lambda: [Tensor(ramp(1 << 17)), 2.0, 5.0]) == (threads == 1)
+
+
+def test_ever_new_spellings_of_a_dtype_do_not_grow_the_plan(monkeypatch):
+    monkeypatch.setitem(shortcut._admitted, "cast", {})
+    monkeypatch.setattr(shortcut, "_MOST_CALLS", 2)
+    outcomes = []
+    for dtype in "f4", "float32", "single":
+        args = (*arguments("cast")[:2], dtype)
+        shortcut.admit("cast", args)
+        outcomes.append(shortcut.connect("cast")(args))
+    assert outcomes == [DONE, DONE, NEW_TYPES]
