@@ -23,7 +23,7 @@ spin while it runs and takes no CPU while it waits. The contenders take turns ov
 times batches of calls for 10 ms, and a time is the best batch's mean. A peer that takes over 20 ms
 and four times as long as the best peer sits out the later rounds. JAX is waited for after each
 call. In-place ops are timed on operands that keep their values finite and normal however often they
-repeat. On a GPU, batches are timed with CUDA events; that path has not yet run on one.
+repeat. On a GPU, a batch ends when the device is done; that path has not yet run on one.
 
 **Ceiling.** The fastest of a threaded `memcpy`, a threaded loop and a one-thread copy, or on a GPU
 a device-to-device copy. It moves as many bytes as the op, each array counted once each way.
@@ -32,8 +32,7 @@ cannot reach it once x outgrows the cache.
 
 **Probes**, of refops alone. All but the first use BF16, or the last dtype selected.
 
-- *front*: the public function's time minus that of its `refops.jit` kernel, at 1 × 16, in the
-  worst dtype;
+- *front*: a whole public call at 1 × 16, its kernel included, in the worst dtype;
 - *first call*: importing refops and calling the op at 128 × 4096, in a new process that has
   imported NumPy, with Numba's cache warm;
 - *extra memory*: the rise in peak resident memory over a call at 8192 × 4096, in a new process

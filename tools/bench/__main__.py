@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,24 +9,17 @@ from pathlib import Path
 
 import provenance
 from bench import text
-from bench.cells import DTYPES, OPS, SHAPES, Cell
+from bench.cells import DTYPES, OPS, Cell
 from bench.contenders import CEILING, OURS, PEERS
 from bench.probes import gpu_name, probe
 from bench.race import ROUNDS, race, start
 from bench.summary import summarise
 from bench.worker import Failed, Worker
+from opconform.speed.shapes import HELP, SHAPES, parse_shape
 
 FORMAT = 1
 PACKAGES = ["torch", "triton", "onnxruntime", "jax", "cupy-cuda13x"]
 KERNELS = {"cpu": "jit", "cuda": "cuda"}
-
-
-def parse_shape(word: str) -> tuple[int, ...]:
-    if re.fullmatch(r"[1-9]\d*(x[1-9]\d*){1,2}", word.lower()):
-        return tuple(map(int, word.lower().split("x")))
-    if word not in SHAPES:
-        raise argparse.ArgumentTypeError(f"{word!r} is not ROWSxD, OUTERxINNERxSTRIDE or a name")
-    return SHAPES[word]
 
 
 def parser() -> argparse.ArgumentParser:
@@ -35,8 +27,7 @@ def parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--op", action="extend", nargs="+", choices=OPS, metavar="OP", help="default: all")
     add("--dtype", action="extend", nargs="+", choices=DTYPES, help="default: all")
-    shapes = f"ROWSxD, OUTERxINNERxSTRIDE for the strided op, or one of {', '.join(SHAPES)}"
-    add("--shape", action="extend", nargs="+", type=parse_shape, help=shapes)
+    add("--shape", action="extend", nargs="+", type=parse_shape, help=HELP)
     add("--peer", action="extend", nargs="*", choices=PEERS["cpu"], help="default: all; bare: none")
     add("--device", choices=PEERS, default="cpu")
     add("--no-probes", action="store_true", help="skip front, memory, growth and first call")
@@ -49,7 +40,11 @@ def sources(device: str) -> list[str]:
     """The benchmark, and the parts of refops that it times."""
     shared = (provenance.ROOT / "impl/refops").glob("*.py")
     names = [*(file.name for file in shared), KERNELS[device]]
-    return ["tools/bench", *(f"impl/refops/{name}" for name in names)]
+    return [
+        "tools/bench",
+        "conformance/opconform/speed",
+        *(f"impl/refops/{name}" for name in names),
+    ]
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -10,6 +10,9 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from opconform.speed.shapes import SHAPES, spelled
+from opconform.speed.timing import aligned
+
 Array = NDArray[Any]
 Arguments = dict[str, Any]
 
@@ -43,16 +46,6 @@ SCALARS |= {"gain": 1.5, "beta": 0.25, "eps": 2.0**-20}
 FP32 = np.dtype(np.float32)
 DTYPES = {"fp32": FP32, "fp16": np.dtype(np.float16), "bf16": np.dtype(ml_dtypes.bfloat16)}
 CAST_TO = {"fp32": "bf16", "bf16": "fp16", "fp16": "fp32"}
-SHAPES: dict[str, tuple[int, ...]] = {
-    "decode": (1, 4096),
-    "cache": (128, 4096),
-    "large": (8192, 4096),
-    "odd": (1001, 1237),
-    "narrow": (65536, 24),
-    "stride3": (64, 4096, 3),
-    "stride256": (8, 512, 256),
-}
-PAGE = 4096
 PERIOD = 262_139  # Prime, so no row width lines up with it.
 
 
@@ -66,7 +59,7 @@ class Cell:
     @property
     def shape_name(self) -> str:
         names = {shape: name for name, shape in SHAPES.items()}
-        return names.get(self.shape, "x".join(map(str, self.shape)))
+        return names.get(self.shape, spelled(self.shape))
 
     @property
     def outputs(self) -> list[str]:
@@ -136,11 +129,3 @@ def tiled(values: Array, shape: tuple[int, ...]) -> Array:
     for start in range(0, array.size, values.size):
         array.reshape(-1)[start : start + values.size] = values[: array.size - start]
     return array
-
-
-def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """An array at the start of a page, so that no contender is lucky with its addresses."""
-    size = math.prod(shape) * dtype.itemsize
-    memory = np.empty(size + PAGE, np.uint8)
-    start = -memory.ctypes.data % PAGE
-    return memory[start : start + size].view(dtype).reshape(shape)

@@ -1,16 +1,15 @@
 """Measurements of refops alone. `probe` runs each of them in a worker."""
 
 import ctypes
-import importlib
 import re
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 
-from bench import timing
-from bench.cells import SHAPES, Cell
+from bench.cells import Cell
 from bench.worker import Worker
+from opconform.speed import timing
+from opconform.speed.shapes import SHAPES
 
 ROWS, WIDTH = SHAPES["large"]
 
@@ -27,11 +26,7 @@ def in_turns(*runs: timing.Run) -> list[float]:
 
 
 def front_seconds(op: str, dtype: str) -> float:
-    cell = Cell(op, dtype, (1, 16))
-    kernel = getattr(importlib.import_module("refops.jit"), op)
-    arguments = cell.port_arguments(cell.arguments(steady=True))
-    whole, bare = in_turns(public(cell), partial(kernel, *arguments))
-    return whole - bare
+    return in_turns(public(Cell(op, dtype, (1, 16))))[0]
 
 
 def first_call_seconds(op: str, dtype: str) -> float:

@@ -7,10 +7,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from bench import check, timing
+from bench import check
 from bench.cells import Arguments, Cell
 from bench.contenders import CEILING, MODULES, OURS, Bound, Ways
 from bench.worker import Failed, Worker, describe
+from opconform.speed.timing import best_turn, turn, wait_for
 from provenance import cores
 
 ROUNDS = 5
@@ -53,7 +54,7 @@ def prepare(contender: str, cell: Cell, wanted: check.Expected) -> str:
         if cell.drifts:
             del bound  # One set of large arrays at a time.
             bound = bind(arguments(steady=True))
-        return min(timing.turn(bound.run, cell.device) for _ in range(2))
+        return best_turn(bound.run, wait_for(cell.device), 2)
 
     seconds, reasons = {}, []
     for name, bind in ways.items():
@@ -70,7 +71,7 @@ def prepare(contender: str, cell: Cell, wanted: check.Expected) -> str:
 
 
 def take_turn(device: str) -> float:
-    return timing.turn(chosen[0].run, device)
+    return turn(chosen[0].run, wait_for(device))
 
 
 def race(cell: Cell, workers: Mapping[str, Worker], rounds: int = ROUNDS) -> dict[str, Any]:

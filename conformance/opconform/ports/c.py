@@ -5,9 +5,10 @@ import ctypes
 import math
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ctypes import c_float, c_int32, c_int64, c_void_p
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from opconform.ports.header import PREFIX
 from opconform.ports.memory import Memory
 from opconform.ports.python import meant_op
 from opconform.spec import Args, Dtypes, Op
+from opconform.speed.timing import Run
 
 _SOURCES = (".c", ".cc", ".cpp", ".cu", ".h", ".o", ".a")
 _SEARCHED_BYTES = 2**22
@@ -77,7 +79,7 @@ class CKernels:
             raise UsageError(f"it was built {was}; include the one that `opconform header` writes")
         self.declaration = self._declare([_FLUSHES] * flushes)
 
-    def invoke(self, op: Op, dtypes: Dtypes, args: Args) -> None:
+    def invoke(self, op: Op, dtypes: Dtypes, args: Args, through: Callable[[Run], Any]) -> None:
         shape = args[op.args[0].name].shape
         values: list[Any] = [c_int32(header.CODES[fmt]) for fmt in dtypes]
         values += map(c_int64, [math.prod(shape)] if op.flat else shape)
@@ -87,7 +89,7 @@ class CKernels:
         if isinstance(self.memory, DriverMemory):
             values.append(self.memory.stream)
         with self.mode.applied():
-            status = self.functions[op.name](*values)
+            status = through(partial(self.functions[op.name], *values))
         if status == header.UNSUPPORTED:
             raise NotImplementedError(f"{PREFIX}{op} returned OPCONFORM_UNSUPPORTED")
         if status:

@@ -48,11 +48,14 @@ class DriverMemory(Memory):
         buffer, size = c_uint64(), c_size_t(region.nbytes)
         self._call("cuMemAlloc_v2", byref(buffer), size)
         self._call("cuMemcpyHtoD_v2", buffer, c_void_p(region.ctypes.data), size)
-        self._call("cuCtxSynchronize")  # a copy from pageable memory may return before it is done
+        self.wait()  # a copy from pageable memory may return before it is done
         return buffer
 
-    def download(self, buffer: Any, region: Array) -> None:
+    def wait(self) -> None:
         self._call("cuCtxSynchronize")
+
+    def download(self, buffer: Any, region: Array) -> None:
+        self.wait()
         self._call("cuMemcpyDtoH_v2", c_void_p(region.ctypes.data), buffer, c_size_t(region.nbytes))
         self._call("cuMemFree_v2", buffer)
 

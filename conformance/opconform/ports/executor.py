@@ -2,6 +2,7 @@
 
 import base64
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -17,6 +18,7 @@ from opconform.ports.declaration import Declaration
 from opconform.ports.memory import Memory
 from opconform.ports.python import PythonKernels, import_port
 from opconform.spec import Args, Dtypes, Op
+from opconform.speed.timing import Run, best_turn
 
 Message: TypeAlias = dict[str, Any]
 
@@ -31,8 +33,11 @@ class Kernels(Protocol):
     error: Any
     """A library's exception class, else ()."""
 
-    def invoke(self, op: Op, dtypes: Dtypes, args: Args) -> None:
-        """`args` holds `memory`'s arrays, floats, formats and None, in the contract's order."""
+    def invoke(self, op: Op, dtypes: Dtypes, args: Args, through: Callable[[Run], Any]) -> None:
+        """`args` holds `memory`'s arrays, floats, formats and None, in the contract's order.
+
+        The kernel, bound to its arguments, is called by `through`.
+        """
 
 
 def load(source: str) -> Kernels:
@@ -98,9 +103,16 @@ class Executor:
         tensors = [n for n, (kind, _) in request["args"].items() if kind in ("array", "empty")]
         before = {name: self._storage(args[name].array) for name in tensors if tensor}
         reply: Message = {}
+
+        def through(run: Run) -> Any:
+            returned = run()
+            if request.get("timed"):
+                reply["seconds"] = best_turn(run, self.kernels.memory.wait)
+            return returned
+
         try:
             dtypes = tuple(FORMATS[name] for name in request["dtypes"])
-            self.kernels.invoke(OPS[request["op"]], dtypes, args)
+            self.kernels.invoke(OPS[request["op"]], dtypes, args, through)
         except (Exception, SystemExit) as error:
             reply = self._raised(error)
         moved = [name for name, was in before.items() if self._storage(args[name].array) != was]

@@ -23,6 +23,9 @@ class Memory:
     def upload(self, region: Array) -> Any:
         return region
 
+    def wait(self) -> None:
+        """Returns once the device has done the work of every stream."""
+
     def download(self, buffer: Any, region: Array) -> None:
         """Waits for the device, so this is where its errors surface."""
 
@@ -45,11 +48,14 @@ class CupyMemory(Memory):
 
     def upload(self, region: Array) -> Any:
         buffer = self.cupy.asarray(region)
-        self.cupy.cuda.runtime.deviceSynchronize()  # the port may use any stream
+        self.wait()  # the port may use any stream
         return buffer
 
-    def download(self, buffer: Any, region: Array) -> None:
+    def wait(self) -> None:
         self.cupy.cuda.runtime.deviceSynchronize()
+
+    def download(self, buffer: Any, region: Array) -> None:
+        self.wait()
         region[:] = to_numpy(buffer)
 
     def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format) -> Any:
@@ -69,13 +75,16 @@ class TorchMemory(Memory):
 
     def upload(self, region: Array) -> Any:
         buffer = self.torch.from_numpy(region).to(self.device)
+        self.wait()
+        return buffer
+
+    def wait(self) -> None:
         if self.on_device:
             self.torch.cuda.synchronize()
-        return buffer
 
     def download(self, buffer: Any, region: Array) -> None:
         if self.on_device:
-            self.torch.cuda.synchronize()
+            self.wait()
             region[:] = to_numpy(buffer)
 
     def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format) -> Any:

@@ -32,6 +32,10 @@ class Outcome:
     """A library's tensors whose storage, shape or dtype changed."""
 
 
+class NotTimed(Exception):
+    """The port raised, crashed or hung while it was timed."""
+
+
 class Port:
     def __init__(self, name: str, connect: Callable[[int], Executor | Isolated]) -> None:
         self.name, self.arena = name, Arena()
@@ -87,6 +91,14 @@ class Port:
             [name for name in watched if placed[name].changed()],
             reply.get("moved", []),
         )
+
+    def time(self, call: Call) -> float:
+        """The seconds that the port takes for one of many such calls, which are not judged."""
+        request = self._request(call, call.args, *self.arena.place(call, call.args))
+        reply = self.executor.execute(request | {"timed": True})
+        if "raised" in reply:
+            raise NotTimed(f"while it was timed: {reply['message']}")
+        return float(reply["seconds"])
 
     def _request(
         self, call: Call, args: Args, placed: dict[str, Placed], regions: list[Region]

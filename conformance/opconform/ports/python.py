@@ -6,7 +6,8 @@ import importlib.machinery
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,6 +19,7 @@ from opconform.ops import OPS
 from opconform.ports.declaration import Declaration
 from opconform.ports.memory import CupyMemory, Memory, TorchMemory
 from opconform.spec import Args, Dtypes, Op
+from opconform.speed.timing import Run
 
 
 def import_port(source: str) -> ModuleType:
@@ -67,10 +69,10 @@ class PythonKernels:
         self.memory = Memory()
         self.declaration = self._declare()
 
-    def invoke(self, op: Op, dtypes: Dtypes, args: Args) -> None:
+    def invoke(self, op: Op, dtypes: Dtypes, args: Args, through: Callable[[Run], Any]) -> None:
         values = [arg.dtype if isinstance(arg, Format) else arg for arg in args.values()]
         positional, named = self._with_dtype(op, values, op.outputs[0].format(dtypes).dtype)
-        self.functions[op.name](*positional, **named)
+        through(partial(self.functions[op.name], *positional, **named))
 
     def _with_dtype(self, op: Op, values: list[Any], dtype: Any) -> tuple[list[Any], Args]:
         """A library is told the output's dtype: by name if it follows `compute`."""

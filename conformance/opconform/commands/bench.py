@@ -1,0 +1,137 @@
+"""Time a port's conforming kernels beside ours and a plain copy."""
+
+import math
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opconform import files, options
+from opconform.errors import UsageError
+from opconform.inputs.draw import Draw
+from opconform.inputs.shapes import Shape
+from opconform.ops import OPS
+from opconform.ports.port import NotTimed, Port
+from opconform.report.terminal import printable
+from opconform.results import Result, overall
+from opconform.runner import Runner
+from opconform.spec import Call, Dtypes, Op, label
+from opconform.speed import shapes
+from opconform.speed.timing import best_turn, wait_for
+
+FORMAT_VERSION = 1
+MOST_ELEMENTS = 2**28
+OURS = {"cpu": "refops.jit", "cuda": "refops.cuda"}
+_USUAL = [shapes.SHAPES[name] for name in ("decode", "cache", "large")]
+_LINE = "{:<22}{:<21}{:<13}{}"
+_TIMES = ("port_seconds", "ours_seconds", "copy_seconds")
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    options.add_port(add)
+    options.add_selection(add)
+    usual = "may be repeated (default decode, cache and large; for a SLOW port decode)"
+    add("--shape", action="append", type=shapes.parse_shape, help=f"{shapes.HELP}; {usual}")
+    add("--json", type=Path, metavar="FILE", help="write the times here")
+
+
+def main(given: Namespace) -> int:
+    if any(math.prod(shape) > MOST_ELEMENTS for shape in given.shape or ()):
+        raise UsageError(f"a shape may have at most {MOST_ELEMENTS} elements")
+    if given.json:
+        files.check_writable(given.json)
+    with ExitStack() as stack:
+        port = stack.enter_context(Port.open(given.port, given.timeout))
+        declared, runner = port.declaration, Runner(port, options.selection(given), explain=False)
+        if declared.unavailable or declared.runs_on == "emulated":
+            raise UsageError(
+                f"cannot time {given.port}: {declared.unavailable or 'it is emulated'}"
+            )
+        device = "cpu" if declared.runs_on == "cpu" else "cuda"
+        ours = stack.enter_context(Port.open(OURS[device]))
+        wanted = given.shape or (_USUAL[:1] if declared.slow else _USUAL)
+        heading = f"{'port µs':>11}{'ours µs':>11}{'copy µs':>11}{'of ours':>9}{'of copy':>9}"
+        print(_LINE.format("op", "dtypes", "shape", heading))
+        cells = []
+        for name in dict.fromkeys(given.op or declared.ops):
+            for cell in _cells(OPS[name], runner, ours, wanted, device):
+                cells.append(cell)
+                print(_line(cell), flush=True)
+    if given.json:
+        about = {"port": given.port, "ours": ours.name, "runs_on": declared.runs_on}
+        files.write_json(given.json, {"format_version": FORMAT_VERSION, **about, "cells": cells})
+    if any(cell["status"] == "failed" for cell in cells):
+        return 1
+    if not any(cell["status"] == "timed" for cell in cells):
+        raise UsageError("nothing was timed")
+    return 0
+
+
+def _cells(
+    op: Op, runner: Runner, ours: Port, wanted: Sequence[Shape], device: str
+) -> Iterator[dict[str, Any]]:
+    """A cell for each dtype and shape, or else one that says why there is no figure."""
+    results: dict[Dtypes, list[Result]] = {}
+    for clause, dtypes in runner.items:
+        if clause.op is op:
+            results.setdefault(dtypes, []).append(result := runner.verdict(clause, dtypes))
+            if result.status == "failed":
+                why = f"{clause.id} failed in {label(dtypes)}; see `opconform run`"
+                yield {"op": op.name, "status": "failed", "reason": why}
+                return
+    for dtypes, verdicts in results.items():
+        cell: dict[str, Any] = {"op": op.name, "dtypes": [fmt.name for fmt in dtypes]}
+        if (status := overall(verdicts)) != "passed":
+            yield cell | {"status": status, "reason": verdicts[0].reason or status}
+            continue
+        for shape in wanted:
+            if len(shape) <= max(2, len(op.axes)):
+                times = _times(op, dtypes, shape, runner.port, ours, device)
+                yield cell | {"shape": list(shape)} | times
+
+
+def _times(
+    op: Op, dtypes: Dtypes, shape: Shape, port: Port, ours: Port, device: str
+) -> dict[str, Any]:
+    from opconform.speed.ceiling import copies  # imports Numba
+
+    dims = (math.prod(shape),) if len(op.axes) == 1 else (*shape, 1)[: len(op.axes)]
+    if not port.limits.admits(dims[op.width_axis]):
+        return {"status": "not_run", "reason": "beyond the port's LIMITS"}
+    call = _repeatable(Draw(op, dtypes, dims, 0, np.random.default_rng(0), port.limits))
+    arrays = [arg for arg in op.arrays if call[arg.name] is not None]
+    traffic = sum(call[arg.name].nbytes * (1 + (arg.role == "inout")) for arg in arrays)
+    try:
+        our_seconds = ours.time(call)  # first, since a port's threads may spin on afterwards
+    except NotTimed as error:
+        raise UsageError(f"cannot time {ours.name}: {error}") from None
+    try:
+        seconds = port.time(call)
+    except NotTimed as error:
+        return {"status": "failed", "reason": str(error)}
+    copy = min(best_turn(way(), wait_for(device)) for way in copies(traffic, device).values())
+    times = dict(zip(_TIMES, (seconds, our_seconds, copy), strict=True))
+    return {"status": "timed", "bytes": traffic, **times}
+
+
+def _repeatable(draw: Draw) -> Call:
+    """Ordinary values, but for an op in place such that no repeats make them overflow or fade."""
+    call, (first, *others) = draw.call(), draw.op.inputs
+    if first.role != "inout":
+        return call
+    signs = {arg.name: np.sign(call[arg.name]) for arg in others}
+    return call.having(**signs, **{arg.name: call[arg.name] / 16 for arg in draw.op.scalars})
+
+
+def _line(cell: dict[str, Any]) -> str:
+    if cell["status"] == "timed":
+        port, ours, copy = times = [cell[key] for key in _TIMES]
+        text = "".join(f"{t * 1e6:11.1f}" for t in times) + f"{ours / port:9.0%}{copy / port:9.0%}"
+    else:
+        text = f"no figure: {printable(cell['reason'])}"
+    shape = shapes.spelled(cell.get("shape", ()))
+    return _LINE.format(cell["op"], label(cell.get("dtypes", ())), shape, text)

@@ -1,0 +1,1 @@
+"""How a kernel is timed, here and in the benchmark of `refops`."""
