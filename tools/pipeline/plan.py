@@ -65,13 +65,13 @@ def measure(name: str) -> Job:
 def jobs() -> list[Job]:
     """Longest first."""
     return [
-        measure("cuda"),
-        judge("jit"),
-        measure("jit"),
-        judge("cuda-emulated"),
         judge("scalar"),
         measure("scalar"),
-        judge("front", after="judge jit"),
+        judge("jit"),
+        measure("cuda"),
+        measure("jit"),
         measure(UNITS),
+        judge("cuda-emulated"),
+        judge("front", after="judge jit"),
         judge("cuda"),
     ]
