@@ -15,6 +15,6 @@ def to_numpy(array: Any) -> Array:
             bits = tensor.view(tensor.new_empty(0).short().dtype)
             return np.asarray(bits.numpy()).view(BF16.dtype)
         return np.asarray(tensor.numpy(force=True))
-    if hasattr(array, "__cuda_array_interface__") and hasattr(array, "get"):
+    if type(array).__module__.startswith("cupy"):
         return np.asarray(array.get())
     return np.asarray(array)

@@ -94,7 +94,7 @@ def _cell(results: Sequence[Result]) -> str:
         return "-"
     status, counts = overall(results), tally(results)
     word = "FAILED" if status == "failed" else WORDS.get(status, status)
-    return word if counts[status] == len(results) else f"{word} {counts[status]}/{len(results)}"
+    return word if counts[status] == len(results) else f"{counts[status]} of {len(results)} {word}"
 
 
 def table(results: Sequence[Result]) -> list[str]:

@@ -1,0 +1,172 @@
+"""`assert_conforms` on a porter's own data."""
+
+import numpy as np
+import pytest
+
+from catalogue import LEGAL
+from opconform import NotJudged, assert_conforms
+from opconform.numerics.formats import BF16
+from opconform.ops import OPS
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def normal(*shape, seed=0, dtype=np.float32):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def forward(x, gamma, eps):
+    wide = x.astype(np.float64)
+    return (wide / np.sqrt((wide**2).mean(-1, keepdims=True) + eps) * gamma).astype(x.dtype)
+
+
+X, GAMMA = normal(2, 3, 4096), normal(4096, seed=1)
+Y = forward(X, GAMMA, 1e-6)
+
+
+def test_arguments_come_by_name_or_in_order_and_in_any_rank():
+    by_name = assert_conforms("rms_norm_forward", {"x": X, "gamma": GAMMA, "eps": 1e-6}, {"y": Y})
+    assert by_name == assert_conforms("rms_norm_forward", (X, GAMMA, 1e-6), Y) < 1e-3
+    other_order = np.asfortranarray(X).astype(">f4")
+    assert assert_conforms("rms_norm_forward", [other_order, GAMMA[None], 1e-6], [Y]) == by_name
+
+
+def test_the_share_is_of_the_bound_and_depth_tightens_it():
+    off = Y * np.float32(1 + 6e-5)
+    assert assert_conforms("rms_norm_forward", (X, GAMMA, 1e-6), off) == pytest.approx(
+        0.476, abs=0.01
+    )
+    with pytest.raises(AssertionError, match=r"y\[0,0\] = .* ulps above"):
+        assert_conforms("rms_norm_forward", (X, GAMMA, 1e-6), off, depth=12)
+
+
+def test_one_wrong_element_is_found():
+    y = Y.copy()
+    y[1, 2, 4095] = np.nan
+    with pytest.raises(AssertionError, match=r"y\[5,4095\] = nan"):
+        assert_conforms("rms_norm_forward", (X, GAMMA, 1e-6), y)
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_a_frameworks_bf16_arrays(framework):
+    module = pytest.importorskip(framework)
+
+    def convert(array):
+        if framework == "jax":
+            return module.numpy.asarray(array)
+        return module.tensor(array.astype(np.float32), requires_grad=True).bfloat16()
+
+    x, gamma = X.astype(BF16.dtype), GAMMA.astype(BF16.dtype)
+    inputs = convert(x), convert(gamma), 1e-6
+    assert 0 <= assert_conforms("rms_norm_forward", inputs, convert(forward(x, gamma, 1e-6))) < 1
+    with pytest.raises(AssertionError, match="x·r is rounded to bf16"):
+        assert_conforms("rms_norm_forward", inputs, convert(forward(x, 1, 1e-6) * gamma))
+
+
+def test_a_device_array_is_fetched():
+    class OnDevice:
+        def get(self):
+            return X
+
+    OnDevice.__module__ = "cupy"
+    assert assert_conforms("threshold_u8", (OnDevice(), 0.5), X > 0.5) == 0
+
+
+def test_an_in_place_op_needs_its_old_values():
+    y = X.copy()
+    y *= Y
+    assert assert_conforms("mul_inplace", (X, Y), y) == 0
+    with pytest.raises(ValueError, match="a copy from before the call"):
+        assert_conforms("mul_inplace", (y, Y), y)
+
+
+def test_the_strided_op_takes_its_compute_type_from_the_arguments():
+    x, scale = normal(2, 64, 3), np.ones(64, np.float32)
+    r = 1 / np.sqrt((x * x).mean(1))
+    inputs, y = {"x": x, "scale": scale, "eps": 0}, x * r[:, None]
+    assert assert_conforms("rms_norm_strided", inputs, (y, r)) < 1
+    with pytest.raises(AssertionError, match="fp32-fp32-fp32-fp64"):
+        assert_conforms("rms_norm_strided", inputs | {"compute": np.float64}, y)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "output", "error", "said"),
+    [
+        ((X, GAMMA), Y, ValueError, "eps is missing"),
+        ({"x": X, "gama": GAMMA}, Y, ValueError, "did you mean gamma"),
+        ((X, GAMMA[1:], 0), Y, ValueError, r"gamma is fp32\[4095\]"),
+        ((X.astype(float), GAMMA, 0), Y, ValueError, "not defined for fp64"),
+        ((X, GAMMA, 0), {}, ValueError, "y is missing"),
+        ((X, GAMMA, 0), Y[0], AssertionError, r"y is fp32\[3×4096\]"),
+        ((X, GAMMA, 0), Y.astype(np.float16), AssertionError, "y is fp16"),
+    ],
+)
+def test_bad_arguments_are_named(inputs, output, error, said):
+    with pytest.raises(error, match=said):
+        assert_conforms("rms_norm_forward", inputs, output)
+
+
+@pytest.mark.parametrize(
+    ("x", "gamma", "eps"),
+    [
+        (X * np.float32(1e20), GAMMA, 1e-6),  # the squares overflow
+        (X * np.float32(1e-25), GAMMA, 0),  # they underflow
+        (X, GAMMA * np.inf, 1e-6),
+        (normal(1, 2**18 + 1), normal(2**18 + 1), 1e-6),
+    ],
+    ids=range(4),
+)
+def test_what_cannot_be_judged_does_not_pass(x, gamma, eps):
+    with pytest.raises(NotJudged):
+        assert_conforms("rms_norm_forward", (x, gamma, eps), forward(x, gamma, eps))
+
+
+def test_a_long_row_is_judged_given_its_depth():
+    x = normal(2**18 + 1)
+    assert assert_conforms("rms_norm_vector", (x, 1, 0, 0), forward(x, 1, 0), depth=30) < 1
+
+
+def called(port, op, scales, seed):
+    """The op's inputs, each scaled by a power of two, and what the port makes of them."""
+    dims = {"rows": 5, "D": 24, "outer": 2, "inner": 24, "stride": 3}
+    args = {}
+    for n, arg in enumerate(op.args):
+        value = normal(*(dims[axis] for axis in arg.axes), seed=seed + n) * np.float32(
+            2.0 ** scales[n]
+        )
+        args[arg.name] = (
+            value if arg.axes else abs(float(value)) if arg.role == "scalar" else np.dtype("f4")
+        )
+    inputs = {
+        a.name: np.copy(args[a.name]) if a.axes else args[a.name]
+        for a in op.args
+        if a.role != "out"
+    }
+    getattr(port, op.name)(*args.values())
+    return inputs, {arg.name: args[arg.name] for arg in op.outputs}
+
+
+@pytest.mark.parametrize("op", [op for op in OPS.values() if op.bound], ids=str)
+def test_no_legal_kernel_is_wrong_anywhere_in_fp32s_range(op):
+    rng, judged = np.random.default_rng(0), 0
+    # Beyond the domain the bound assumes gradual underflow, and the rest take other arguments.
+    apart = ("lane_sum", "expanded_modulate", "only_fp16", "declares_limits", "library")
+    ports = [port.build() for port in LEGAL if not port.name.startswith(apart)]
+    for port in (port for port in ports if hasattr(port, op.name)):
+        for seed in range(150):
+            scales = rng.integers(-145, 100, len(op.args)) * rng.integers(0, 2, len(op.args))
+            try:
+                assert_conforms(op.name, *called(port, op, scales.tolist(), seed))
+                judged += 1
+            except NotJudged:
+                pass
+    assert judged > 100
+
+
+def test_small_gradients_are_judged_as_sharply_as_any():
+    port, op = LEGAL[0].build(), OPS["rms_norm_backward"]
+    inputs, outputs = called(port, op, [0, 0, -100, -20, 0, -100], 0)
+    assert assert_conforms(op.name, inputs, outputs) < 1
+    for name, output in outputs.items():
+        with pytest.raises(AssertionError, match=rf"{name}\[0"):
+            assert_conforms(op.name, inputs, outputs | {name: output * np.float32(1.0001)})
