@@ -34,7 +34,8 @@ def generated(reports: Reports) -> Iterator[tuple[str, str]]:
             yield f"{name}.svg", plots.speedups(cells)
     yield "bounds.svg", plots.bounds()
     yield "report.css", html.stylesheet()
-    # The home page includes these. A dotfile is not published by itself.
+    # mkdocs.yml and the home page include these. A dotfile is not published by itself.
+    yield ".nav.yml", navigation.settings()
     yield ".ops.html", document([ops.overview("generated/")])
     yield ".results.html", document([results.overview(reports.implementations, "generated/")])
 
@@ -49,7 +50,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         shutil.rmtree(folder, ignore_errors=True)
         for name, text in texts.items():
             files.write(folder / name, text.encode(errors="backslashreplace"))
-        files.write(folder / ".nav.yml", navigation.settings(root / "docs").encode())
     except UsageError as error:
         print(f"sitegen: {error}", file=sys.stderr)
         return 2

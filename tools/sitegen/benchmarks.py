@@ -9,7 +9,7 @@ from bench.text import gaps
 from opconform.report.html import badge
 from opconform.report.markup import Content, Html, bullets, folded, table, tag
 from sitegen.reports import Record, notice
-from sitegen.text import Blocks
+from sitegen.text import Blocks, method
 
 Entry = Mapping[str, Any]
 PROBES = {
@@ -69,8 +69,6 @@ def timed(record: Record | None) -> list[Entry]:
 
 def _section(name: str, record: Record) -> Blocks:
     cells = record["cells"]
-    if not record["complete"]:
-        yield "This run took only a selection of the cells, and its figures stand for those alone."
     if timed(record):
         yield f"![The speed of refops over that of the best peer, in each cell]({name}.svg)"
         yield "Each mark is one cell: an op, a shape and a dtype."
@@ -103,4 +101,4 @@ def page(cpu: Record | None, gpu: Record | None) -> Blocks:
     yield notice(gpu, "PYTHONPATH=tools python -m bench --device cuda")
     yield from _section("bench-cuda", gpu) if gpu else ()
     yield "## Method"
-    yield (bench.__doc__ or "").partition("\n\n")[2]
+    yield method(bench)

@@ -1,7 +1,6 @@
 """The site's navigation. It is generated so that a new op needs no entry of its own."""
 
 import json
-from pathlib import Path
 
 from opconform.ops import OPS
 
@@ -26,8 +25,7 @@ SECTIONS = {
 }
 
 
-def settings(docs: Path) -> str:
+def settings() -> str:
     """What mkdocs.yml inherits. JSON is YAML."""
-    sections = {name: [p for p in pages if (docs / p).exists()] for name, pages in SECTIONS.items()}
-    nav = [{"Home": "index.md"}, *({name: pages} for name, pages in sections.items() if pages)]
+    nav = [{"Home": "index.md"}, *({name: pages} for name, pages in SECTIONS.items())]
     return json.dumps({"nav": nav}, indent=1) + "\n"

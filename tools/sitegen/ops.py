@@ -12,7 +12,6 @@ from opconform.ports.header import prototype
 from opconform.report.html import by_dtype, legend
 from opconform.report.markup import Content, Html, bullets, folded, joined, markup, table, tag
 from opconform.spec import Arg, Clause, Op, label
-from provenance import ROOT
 from refops import scalar
 from sitegen.example import example
 from sitegen.reports import Reports
@@ -25,10 +24,6 @@ _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 def _power(value: float) -> str:
     return "2" + str(round(math.log2(value))).translate(_RAISED)
-
-
-def _manual(text: str, page: str) -> str:
-    return f"[{text}](../../{page})" if (ROOT / "docs" / page).exists() else text
 
 
 def overview(up: str = "") -> Html:
@@ -70,7 +65,7 @@ def _arguments(op: Op) -> Blocks:
     yield f"""In C, {count}a dtype is a constant such as `OPCONFORM_BF16`, and the result is
     `OPCONFORM_OK`, or `OPCONFORM_UNSUPPORTED` for dtypes that the port lacks. `opconform header`
     prints the header, which has loads and stores for the 16-bit formats.
-    {_manual("The porting guide", "guides/port.md")} shows how to build a port and judge it."""
+    [The porting guide](../../guides/port.md) shows how to build a port and judge it."""
 
 
 def _accuracy(op: Op) -> Blocks:
@@ -87,8 +82,8 @@ def _accuracy(op: Op) -> Blocks:
         value. Fused multiply-adds are allowed, and either zero will do."""
         yield formula(op.bound)
         yield bullets(_symbols(op, op.bound))
-    yield f"""See also the {_manual("rules for every op", "contract.md")}, and the
-    {_manual("primer", "numerics.md")} on formats, rounding and where the bounds come from."""
+    yield """See also the [rules for every op](../../contract.md), and the
+    [primer](../../numerics.md) on formats, rounding and where the bounds come from."""
 
 
 def _symbols(op: Op, bound: str) -> Blocks:

@@ -82,7 +82,7 @@ def bounds() -> str:
     titles = {False: "Random normal rows", True: "Exactly summable rows"}
     for axes, (summable, title) in zip(panels, titles.items(), strict=True):
         curves = errors(summable)
-        axes.fill_between(WIDTHS, 1e-8, curves[BOUND], color="#eceff3")
+        axes.fill_between(WIDTHS, 1e-8, curves[BOUND], color="#d9dee5")
         axes.plot(WIDTHS, curves.pop(BOUND), color="black", linewidth=2, label=BOUND)
         axes.axhline(FIXED_TOLERANCE, color="#555", linestyle=":", label="assert_close at |y| = 1")
         styles = zip(curves.items(), ["o-", "s-", "^-", "x--", "+--"], BLUES + REDS, strict=True)

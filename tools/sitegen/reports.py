@@ -10,7 +10,7 @@ import provenance
 from opconform import files, results
 from opconform.errors import UsageError
 from opconform.report.html import Run, badge
-from opconform.report.markup import Html, tag
+from opconform.report.markup import Html, markup, tag
 from opconform.results import Report
 
 IMPLEMENTATIONS = {
@@ -43,13 +43,16 @@ class Record:
 
 
 def notice(record: Record | None, target: str) -> Html:
-    """What a page must say first of a report that is absent or stale."""
+    """What a page must say first of a report that is absent, stale or partial."""
     if record is None:
         return tag("p", badge("not run"), " There is no report. Run ", tag("code", target), ".")
+    remarks = []
     if record.stale:
         changed = f" The sources have changed since {record['date']}, when this was measured. Run "
-        return tag("p", badge("stale"), changed, tag("code", target), ".")
-    return Html()
+        remarks.append(tag("p", badge("stale"), changed, tag("code", target), "."))
+    if record.data.get("complete") is False:
+        remarks.append(tag("p", "This run was partial, and its figures stand for that part alone."))
+    return markup(remarks)
 
 
 @dataclass(frozen=True)

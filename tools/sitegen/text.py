@@ -8,6 +8,7 @@ import inspect
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
+from types import ModuleType
 from typing import TypeAlias
 
 import pygments
@@ -61,6 +62,11 @@ def prose(sentence: str) -> Html:
     """A sentence in which only `backticks` mean anything."""
     parts = " ".join(sentence.split()).split("`")
     return markup(tag("code", part) if place % 2 else part for place, part in enumerate(parts))
+
+
+def method(program: ModuleType) -> str:
+    """A measuring program's docstring says how it measures, after its first paragraph."""
+    return (program.__doc__ or "").partition("\n\n")[2]
 
 
 @cache
