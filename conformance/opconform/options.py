@@ -132,7 +132,8 @@ def conclude(report: Report, options: Any) -> int:
     """Adds the closing notes, writes the JSON and gives the exit code."""
     chosen, code = selection(options), report.exit_code()
     report.notes += waivers.needless(waived(options), report.results)
-    report.notes += chosen.not_asked_for([r.op for r in report.results if r.status != "not_run"])
+    if report.declaration.kind != "vectors":
+        report.notes += chosen.not_asked_for([r.op for r in report.results if r.calls])
     if options.complete and (missing := missing_core(report.results, chosen)):
         report.notes.append(f"Not complete: it lacks {', '.join(missing)}.")
         code = code or 1

@@ -19,7 +19,7 @@ NOTED = re.compile(r"^(.*?)\s+# exits with (\d)$", re.MULTILINE)
 
 
 def runnable(script):
-    """CI runs `make test` itself and test_packaging.py installs the wheel, so those are dry runs."""
+    """CI itself runs `make test`, and test_packaging.py the install, so those are dry runs."""
     script = NOTED.sub(r'code=0; \1 || code=$?; test "$code" = \2', script)
     script = re.sub(r"^make ", f"make --dry-run -C '{ROOT}' ", script, flags=re.MULTILINE)
     return re.sub(

@@ -43,7 +43,7 @@ class Block:
 
     def flushed(self) -> Array:
         """Where the output is zero and a subnormal would be right."""
-        subnormal = np.abs(leading(self.value)) - self.error < self.fmt.min_normal
+        subnormal = np.abs(leading(self.value)) - self.error <= self.fmt.min_normal
         return np.asarray(subnormal & (self.got == 0) & (self.fmt.precision > 0))
 
     def share(self) -> float:

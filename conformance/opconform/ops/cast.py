@@ -48,6 +48,7 @@ def _near_ties(fmt: Format) -> Array:
 
 
 @cache
+@np.errstate(all="ignore")
 def pools(dtypes: Dtypes) -> dict[str, Array]:
     """The values worth converting, sorted by the clause that speaks of them.
 
@@ -87,7 +88,7 @@ def _pooled(aim: Aim) -> Aim:
     return op.clause(
         shapes=shapes.joined(shapes.spread, whole),
         big=shapes.fast_paths,
-        only=np.errstate(all="ignore")(lambda dtypes: name in pools(dtypes)),
+        only=lambda dtypes: name in pools(dtypes),
     )(aim)
 
 

@@ -111,8 +111,12 @@ def table(results: Sequence[Result]) -> list[str]:
 
 def remarks(report: Report) -> list[str]:
     """What was waived, left out or not run, and why."""
-    reasons = Counter((r.status, r.reason) for r in report.results if r.status in WORDS)
+    absent = dict.fromkeys(r.op for r in report.results if r.op not in report.declaration.ops)
+    present = [result for result in report.results if result.op not in absent]
+    reasons = Counter((r.status, r.reason) for r in present if r.status in WORDS)
     lines = [f"{count} {WORDS[status]}: {reason}" for (status, reason), count in reasons.items()]
+    if absent:
+        lines.append(f"Not implemented, so not run: {', '.join(absent)}.")
     if partly := sum(bool(r.reason) for r in report.results if r.status == "passed"):
         lines.append(f"{partly} passed without their largest inputs; the JSON says why.")
     return [*lines, *report.declaration.notes, *report.notes]
@@ -125,6 +129,8 @@ def summary(report: Report) -> str:
         "",
         heading + (f", within LIMITS = {declaration.limits}" if declaration.limits else ""),
     ]
-    lines += [*table(report.results), "", *remarks(report)]
+    present = [result for result in report.results if result.op in declaration.ops]
+    lines += [*table(present), ""] if present else []
+    lines += remarks(report)
     lines.append(f"{counted(report.results)} in {report.seconds:.1f} s")
     return "\n".join(map(printable, lines))
