@@ -119,8 +119,9 @@ def test_a_race_that_one_order_hides_shows_by_default(run, order, results):
         ),
         (VECTOR, ("ops.py", ", cooperative=True", ""), "needs a cooperative launch"),
         (ROWS, ("device.py", "np.int64(argument)", "np.int32(argument)"), "has the wrong size"),
+        (ROWS, ("reduce.cuh", "~0u", "~1u"), "leaves a lane out of its mask"),
     ],
-    ids=["barrier in a branch", "plain launch", "narrow argument"],
+    ids=["barrier in a branch", "plain launch", "narrow argument", "partial mask"],
 )
 def test_the_scheduler_stops_at_what_a_gpu_would_get_wrong(run, arguments, fault, report):
     done = run(arguments, fault)

@@ -25,7 +25,7 @@ struct Kernel {
 extern uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 void wait(Wait barrier);
-Word shuffle_xor(Word value, unsigned lane_mask);
+Word shuffle_xor(unsigned members, Word value, unsigned lane_mask);
 
 }  // namespace emulation
 #pragma GCC visibility pop
@@ -79,8 +79,8 @@ inline void __syncthreads() { emulation::wait(emulation::Wait::block); }
 
 // Whole warps only: the scheduler stops the process if a lane does not take part.
 template <class T>
-T __shfl_xor_sync(unsigned, T value, unsigned lane_mask) {
+T __shfl_xor_sync(unsigned members, T value, unsigned lane_mask) {
   emulation::Word word = 0;
   std::memcpy(&word, &value, sizeof value);
-  return emulation::from_word<T>(emulation::shuffle_xor(word, lane_mask));
+  return emulation::from_word<T>(emulation::shuffle_xor(members, word, lane_mask));
 }

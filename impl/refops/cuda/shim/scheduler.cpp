@@ -168,7 +168,8 @@ void wait(Wait barrier) {
   transfer(current->context, scheduler);
 }
 
-Word shuffle_xor(Word value, unsigned lane_mask) {
+Word shuffle_xor(unsigned members, Word value, unsigned lane_mask) {
+  require(members == ~0u, "a shuffle leaves a lane out of its mask");
   Word* const values = offered[current->shuffles++ % 2];
   values[current->lane] = value;
   wait(Wait::warp);
