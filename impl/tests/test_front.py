@@ -138,10 +138,37 @@ def test_one_shared_element_is_refused(op, name, other):
     assert_refused(op, call, f"({name} overlaps {other}|{other} overlaps {name})")
 
 
-def test_neighbours_do_not_overlap():
+@pytest.mark.parametrize("step", [1, -1])
+def test_neighbours_do_not_overlap(step):
     memory = np.array([2, 3], np.float32)
-    refops.mul_inplace(Tensor(memory[:1]), Tensor(memory[1:]), **SCALAR)
-    assert memory.tolist() == [6, 3]
+    y, x = [Tensor(memory[:1]), Tensor(memory[1:])][::step]
+    refops.mul_inplace(y, x, **SCALAR)
+    assert memory.tolist()[::step] == [6, x.array.item()]
+
+    memory = np.array([2, 3], np.int8)
+    refops.cast(*[Tensor(memory[:1]), Tensor(memory[1:])][::step], np.int8, **SCALAR)
+    assert memory[0] == memory[1]
+
+
+def test_an_empty_view_overlaps_nothing():
+    memory = np.ones(2, np.float32)
+    dst = Tensor(memory[:0])
+    refops.cast(Tensor(memory), dst, np.float32, **SCALAR)
+    assert dst.array.tolist() == [1, 1]
+
+
+def test_a_new_tensor_has_no_elements():
+    assert Tensor().array.size == 0
+
+
+def test_a_subclass_of_array_is_taken_as_a_plain_one():
+    assert type(Tensor(np.ma.ones(2)).array) is np.ndarray
+
+
+def test_a_vector_of_one_element_may_have_no_axis():
+    y = Tensor(np.ones((2, 1), np.float32))
+    refops.add_row_bias_inplace(y, Tensor(np.ones((), np.float32)), **SCALAR)
+    assert y.array.tolist() == [[2], [2]]
 
 
 def test_one_empty_tensor_cannot_be_two_outputs():
@@ -287,6 +314,15 @@ def test_devices_cannot_be_mixed(cuda, op, name):
     call = arguments(op)
     call[name].array = DeviceArray(call[name].array.shape, call[name].array.dtype)
     assert_refused(op, call, f"{name} has device cuda:0; expected cpu")
+
+
+def test_one_device_tensor_may_be_two_arguments(cuda):
+    calls, t = [], Tensor(DeviceArray(2, np.float32))
+    cuda.mul_inplace = cuda.broadcast_mul = lambda *arrays: calls.append(len(arrays))
+    refops.mul_inplace(t, t)
+    refops.broadcast_mul(t, t, Tensor())
+    refops.broadcast_mul(t, Tensor(DeviceArray(2, np.float32)), t)
+    assert calls == [2, 3, 3]
 
 
 def test_a_backend_takes_only_its_own_device(cuda):
