@@ -49,7 +49,8 @@ record: install
 
 # Keeps .venv and the recorded reports.
 clean:
-	rm -rf site build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	rm -rf site docs/generated build dist
+	rm -rf .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	rm -rf $(filter-out reports/recorded,$(wildcard reports/*))
 	find impl conformance tools -name __pycache__ -prune -exec rm -rf {} +
 

@@ -54,8 +54,11 @@ def main() -> int:
     coverage.write(COVERAGE)
     for path in (COVERAGE, *map(plan.results, reports)):
         files.write_json(path, {**json.loads(path.read_bytes()), **stamp})
-    jobs.run(plan.SITE, plan.LOGS, 1)
-    work += plan.SITE
+    for step in plan.SITE:
+        work.append(step)
+        jobs.run([step], plan.LOGS, 1)
+        if step.code:  # or the site would be built from an earlier run's pages
+            break
 
     problems = []
     for job in failed_jobs(work, reports):
@@ -71,7 +74,7 @@ def main() -> int:
 
     tables = [*text.aligned(text.verdicts(reports)), "", *text.aligned(text.coverage(coverage))]
     print("", *tables, *text.not_measured(coverage), "", *problems, sep="\n")
-    site = "" if plan.SITE[-1].code else " The site is site/index.html."
+    site = "" if work[-1].code else " The site is site/index.html."
     print(f"{'FAILED' if problems else 'Passed'} in {seconds // 60} min {seconds % 60} s.{site}")
     return 1 if problems else 0
 

@@ -12,6 +12,9 @@ from pathlib import Path
 
 from provenance import ROOT
 
+# This checkout is judged, even in an environment that has another installed.
+_PATH = os.pathsep.join(str(ROOT / folder) for folder in ("tools", "impl", "conformance"))
+
 
 @dataclass
 class Job:
@@ -65,7 +68,7 @@ def _start(job: Job, logs: Path) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             [sys.executable, "-m", *job.arguments],
             cwd=ROOT,
-            env={**os.environ, "PYTHONPATH": str(ROOT / "tools"), **job.variables},
+            env={**os.environ, "PYTHONPATH": _PATH, **job.variables},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
