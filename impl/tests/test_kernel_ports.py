@@ -20,6 +20,13 @@ def test_a_dtype_without_a_kernel_is_declined(port, dtype):
 
 
 @both
+def test_a_16_bit_compute_type_is_declined(port):
+    x = np.ones((1, 1, 1), FP16)
+    with pytest.raises(NotImplementedError):
+        port.rms_norm_strided(x, x[0, 0], None, 0.0, x.copy(), None, FP16)
+
+
+@both
 @pytest.mark.parametrize("shape", [(), (3,), (2, 1, 3)])
 def test_an_elementwise_op_takes_any_rank_and_does_not_warn(port, shape, recwarn):
     y = np.ones(shape, np.float32)

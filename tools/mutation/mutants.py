@@ -23,7 +23,7 @@ _OPERATIONS = {
 }
 # fmt: on
 _FLIPS = {"True": "False", "False": "True", "true": "false", "false": "true"}
-_DEFINITIONS = {"function_definition", "class_definition", "struct_specifier"}
+_DEFINITIONS = {"function_definition", "class_definition", "struct_specifier", "alias_declaration"}
 EVERYWHERE = "top level"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
-from mutation.mutants import EVERYWHERE, Mutant, mutants, users
+from mutation.mutants import Mutant, mutants, users
 from opconform import files
 from opconform.ops import OPS
 from opconform.ports.port import Outcome
@@ -33,7 +33,7 @@ def _reload(module: ModuleType, source: str) -> None:
 class Target:
     """Python modules, listed so that each comes after those that it imports."""
 
-    def __init__(self, name: str, port: str, names: Sequence[str], tests: Sequence[str] = ()):
+    def __init__(self, name: str, port: str, names: Sequence[str], tests: Sequence[str]):
         self.name, self.port, self.tests = name, port, tests
         paths = [f"{PACKAGE}/{name}" for name in names]
         self.sources = {path: (ROOT / path).read_text("utf-8") for path in paths}
@@ -86,9 +86,8 @@ class Cuda(Target):
         return {kernel.name for kernel in self._launches - before}
 
     def reaching(self, mutant: Mutant) -> set[str]:
-        if mutant.within == EVERYWHERE:
-            return {kernel.name for kernel in self.host.launches}
-        return users(mutant.within, self.sources)
+        kernels = {kernel.name for kernel in self.host.launches}
+        return users(mutant.within, self.sources) & kernels or kernels
 
     def install(self, mutant: Mutant) -> None:
         self._use(self.scratch / "mutant", self.sources | {mutant.file: mutant.source})
@@ -112,9 +111,10 @@ def targets() -> list[Target]:
     scalar = ["support", "elementwise", "cast", "adaln", "rms_norm", "__init__"]
     cuda = sorted((ROOT / PACKAGE / "cuda").glob("*.cu*"))
     dtype_tests = ["impl/tests/test_kernel_ports.py", "-k", "not (test_kernel_ports and jit)"]
+    cuda_tests = ["impl/tests/test_cuda_scratch.py"]
     front_tests = ["impl/tests/test_front.py", "impl/tests/test_jit_shortcut.py"]
     return [
-        Cuda("CUDA", "refops.cuda.emulated", [f"cuda/{file.name}" for file in cuda]),
+        Cuda("CUDA", "refops.cuda.emulated", [f"cuda/{file.name}" for file in cuda], cuda_tests),
         Target("scalar", "refops.scalar", [f"scalar/{name}.py" for name in scalar], dtype_tests),
         Target("front", "refops", [f"{name}.py" for name in front], front_tests + dtype_tests),
     ]

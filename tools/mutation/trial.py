@@ -32,7 +32,7 @@ _FRONT_CALLS = 4
 """Of each kernel clause, for a library."""
 _CONTROL_CALLS = 8
 _RECENT_KILLERS = 12
-_TEST_SECONDS = 60
+_INSTALLING, _TESTING = -1, -2
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,10 @@ def _fingerprint(outcome: Outcome) -> int:
     return hash((*outputs, how))
 
 
+def _spent() -> float:
+    return os.times().children_user + os.times().children_system
+
+
 def _open(module: Any) -> Port:
     return Port("mutant", lambda arena: Executor(PythonKernels(module), arena, protect=True))
 
@@ -91,10 +95,12 @@ class Trials:
         # Which call a fork is at, since it may not live to tell.
         self.progress = memoryview(mmap.mmap(-1, 8)).cast("q")
         # A control: what kills a mutant must be its change, and not the way it is put in place.
+        self.test_seconds, start = 0.0, _spent()
         file, source = next(iter(target.sources.items()))
         unchanged = Mutant(file, 1, EVERYWHERE, "no change", source)
         if (fate := self._forked(unchanged, self.core[:_CONTROL_CALLS], True)[0]) != "survived":
             raise RuntimeError(f"the unchanged {target.port} comes out as {fate}")
+        self.test_seconds = 3 + 5 * (_spent() - start)
 
     def _steps(self, items: Iterable[Item]) -> list[Step]:
         steps = []
@@ -141,7 +147,7 @@ class Trials:
     def _forked(
         self, mutant: Mutant, steps: Sequence[Step], tests: bool
     ) -> tuple[str, Step | None]:
-        self.progress[0] = -1
+        self.progress[0] = _INSTALLING
         if not (child := os.fork()):
             code = 1
             try:
@@ -155,8 +161,8 @@ class Trials:
         if code >= _FIRST_EXIT_CODE:
             return FOUND[code - _FIRST_EXIT_CODE], killer
         own = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
-        if killer and -code in (*own, signal.SIGPROF):
-            return "killed", killer
+        if at != _INSTALLING and -code in (*own, signal.SIGPROF):
+            return "killed" if killer else "unit_tested", killer
         raise RuntimeError(f"the trial of {mutant.change} ended with code {code}")
 
     def _try(self, mutant: Mutant, steps: Sequence[Step], tests: bool) -> str:
@@ -171,13 +177,13 @@ class Trials:
                 self.progress[0] = at
                 if fate := self._judge(port, step):
                     return fate
-            self.progress[0] = -1
+            self.progress[0] = _TESTING
             return "unit_tested" if tests and self._fails_tests() else "survived"
 
     def _judge(self, port: Port, step: Step) -> str | None:
         signal.setitimer(signal.ITIMER_PROF, 1 + 50 * step.seconds)
         outcome = port.call(step.call)
-        signal.setitimer(signal.ITIMER_PROF, _TEST_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         if self.target.failed_to_build(outcome):
             return "not_built"
         if _fingerprint(outcome) == step.fingerprint:
@@ -189,8 +195,7 @@ class Trials:
         return "killed" if violation else None
 
     def _fails_tests(self) -> bool:
-        if not self.target.tests:
-            return False
+        signal.setitimer(signal.ITIMER_PROF, self.test_seconds)
         os.chdir(ROOT)
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         quick = ["-x", "--tb=no", "--assert=plain", "-p", "no:cacheprovider"]
