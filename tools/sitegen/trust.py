@@ -3,13 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
 from typing import Any
 
+import mutation
 from opconform.report.html import badge
 from opconform.report.markup import Content, folded, joined, table, tag
 from sitegen.reports import Record, Reports, notice
-from sitegen.text import UNSEARCHED, Blocks, clause_link, prose
+from sitegen.text import UNSEARCHED, Blocks, clause_link, method, prose
 
 Entry = Mapping[str, Any]
 
@@ -50,6 +50,9 @@ def _faults(evidence: Record) -> Blocks:
     total = [tag("strong", cell) for cell in ["All", *_counts(faults)]]
     yield table(["Group", "Faults", "The suite", "Vectors", "assert_close"], [*rows, total])
     yield tag("p", prose(evidence["baseline"]))
+    named = [fault for fault in faults if fault["diagnosis"]]
+    wrongly = sum(fault["misdiagnosed"] for fault in named)
+    yield f"The failure also gave a diagnosis for {len(named)} faults, {wrongly} of them wrongly."
     head = ["Fault", "Caught by", "Vectors", "assert_close"]
     if missed := [fault for fault in faults if not all(fault["caught_by"])]:
         yield "These escaped the suite:"
@@ -77,29 +80,27 @@ def _legal(evidence: Record) -> Blocks:
     yield folded("Each legal port", table(["Port", "Runs", "The suite", "assert_close"], rows))
 
 
-def _mutants(mutation: Record) -> Blocks:
-    yield """A mutant is our own source with one small mechanical change. It is killed if a check
-    then fails, and equivalent if the change cannot alter a result."""
-    counts = map(itemgetter("name", "mutants", "killed", "equivalent"), mutation["targets"])
-    rows = ([name, n, killed, same, n - killed - same] for name, n, killed, same in counts)
-    yield table(["Target", "Mutants", "Killed", "Equivalent", "Other survivors"], rows)
-    survivors = [
-        [[tag("code", f"{s['file']}:{s['line']}"), tag("pre.failure", s["change"])], s["reason"]]
-        for s in mutation["survivors"]
+def _mutants(record: Record) -> Blocks:
+    targets = record["targets"]
+    fates = [key for key in targets[0] if key != "name"]
+    rows = ([fate, *(t[fate] for t in targets), sum(t[fate] for t in targets)] for fate in fates)
+    yield table(["", *(target["name"] for target in targets), "All"], rows)
+    survivors: list[list[Content]] = [
+        [
+            [tag("code", f"{s['file']}:{s['line']}"), tag("pre.failure", s["change"])],
+            [tag("strong", s["kind"]), ": ", s["reason"]],
+        ]
+        for s in record["survivors"]
     ]
     if survivors:
-        yield folded(f"{len(survivors)} survivors", table(["Change", "Why it survives"], survivors))
-    yield mutation.origin()
-
-
-def _included(markdown: str) -> str:
-    """A page of docs/ as a section of a page one folder down."""
-    lowered = re.sub(r"^(#+ )", r"#\1", markdown, flags=re.MULTILINE)
-    return re.sub(r"\]\((?!\w+:|#)", "](../", lowered)
+        listed = folded(f"{len(survivors)} survivors", table(["Change", "Why"], survivors))
+        yield tag("div", listed, **UNSEARCHED)
+    yield record.origin()
+    yield method(mutation)
 
 
 def page(reports: Reports) -> Blocks:
-    evidence, mutation = reports.read("evidence"), reports.read("mutation")
+    evidence, mutants = reports.read("evidence"), reports.read("mutation")
     yield "# How far to trust a pass"
     yield """Full coverage shows that our code ran. It does not show that the suite would notice a
     wrong kernel, or accept an unusual one that is right. `make evidence` measures both."""
@@ -111,8 +112,11 @@ def page(reports: Reports) -> Blocks:
         yield from _legal(evidence)
         yield evidence.origin()
     yield "## Mutants"
-    yield notice(mutation, "make evidence")
-    yield from _mutants(mutation) if mutation else ()
+    yield "A mutant is our own source with one small mechanical change."
+    yield notice(mutants, "make evidence")
+    yield from _mutants(mutants) if mutants else ()
     blind_spots = reports.root / "docs/blind-spots.md"
     if blind_spots.exists():
-        yield _included(blind_spots.read_text(encoding="utf-8"))
+        yield "## What the suite cannot see"
+        # Its relative links start one folder further up.
+        yield re.sub(r"\]\((?!\w+:|#)", "](../", blind_spots.read_text(encoding="utf-8"))

@@ -59,7 +59,8 @@ def write_reports(root):
 
     def fault(*caught_by):
         texts = dict.fromkeys(["name", "op", "group", "summary", "diagnosis"], HOSTILE)
-        return texts | {"seen_in": None, "caught_by": caught_by, "allclose": False, "vectors": True}
+        flags = {"allclose": False, "vectors": True, "misdiagnosed": False}
+        return texts | flags | {"caught_by": caught_by}
 
     cells = [cell("clamp", 1e-6), cell("cast", 8e-6)]
     legal = {"name": HOSTILE, "summary": HOSTILE, "seeds": 2, "thorough": True}
@@ -85,8 +86,8 @@ def write_reports(root):
             "baseline": HOSTILE,
         },
         "mutation": {
-            "targets": [{"name": HOSTILE, "mutants": 9, "killed": 6, "equivalent": 2}],
-            "survivors": [{"file": HOSTILE, "line": 1, "change": HOSTILE, "reason": HOSTILE}],
+            "targets": [{"name": HOSTILE, "mutants": 9, "killed": 6, "equivalent": 3}],
+            "survivors": [dict.fromkeys(["file", "line", "change", "kind", "reason"], HOSTILE)],
         },
     }
     for name, report in reports.items():
@@ -266,7 +267,8 @@ def test_losses_escapes_and_unexplained_differences_are_shown(page):
     timings, trust = text("benchmarks"), text("trust")
     assert "clamp fp32 decode 0.50× numpy" in timings
     assert "Worst cell at least 0.95 × 0.50 ✗ missed" in timings
+    assert "This run was partial" in timings
     assert "All 2 1 2 0" in trust
     assert "missed on 1 of 2 seeds" in trust
-    assert "9 6 2 1" in trust
+    assert "mutants 9 9 killed 6 6 equivalent 3 3" in trust
     assert "Unexplained" in text("peers")
