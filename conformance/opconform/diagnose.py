@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform.judge import Explains, Outputs, as_if, compare
+from opconform.judge import Explains, Outputs, as_if, compare, judge
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import FORMAT_OF, FP32, Array, wide
 from opconform.numerics.intervals import Block
@@ -30,19 +30,26 @@ def _within(block: Block, value: Array, error: Any, to_integer: Any = np.rint) -
 
 
 def _stored_by(to_integer: Callable[[Array], Array]) -> Explains:
-    return _everywhere(
-        lambda block, old: _within(block, leading(block.value), block.error, to_integer)
-    )
+    def holds(block: Block, old: Array) -> Array:
+        if np.ndim(block.error) and block.fmt.size > 2:  # the bound hides how such a store rounds
+            return block.ok
+        return _within(block, leading(block.value), block.error, to_integer)
+
+    return _everywhere(holds)
 
 
 def _away(values: Array) -> Array:
     return np.asarray(np.trunc(values + np.copysign(0.5, values)))
 
 
-def _accumulated(block: Block, old: Array) -> Array:
-    value = leading(block.value)
-    error = block.error + block.fmt.ulp(value) + 2 * FP32.u * np.abs(old + value)
-    return block.ok | _within(block, old + value, error)
+def _accumulated(call: Call, outputs: Outputs) -> bool:
+    def holds(block: Block, old: Array) -> Array:
+        value = leading(block.value)
+        error = block.error + block.fmt.ulp(value) + 2 * FP32.u * np.abs(old + value)
+        return np.asarray(block.ok | _within(block, old + value, error))
+
+    updated = {name: out for name, out in outputs.items() if call.op.arg[name].role == "inout"}
+    return _everywhere(holds)(call, outputs) and not judge(call, updated).mismatch
 
 
 def _saturated(block: Block, old: Array) -> Array:
@@ -86,7 +93,7 @@ _GENERAL = [
     Diagnosis(
         "accumulated",
         "the result is added to the output's old contents.",
-        _everywhere(_accumulated),
+        _accumulated,
         ("overwrites",),
     ),
     Diagnosis(
@@ -137,14 +144,13 @@ def home_clause(op: Op, key: str | None) -> str:
 
 @np.errstate(all="ignore")
 def diagnose(
-    failures: Iterable[tuple[Call, Outputs]],
-    more: Callable[[Diagnosis], Iterable[tuple[Call, Outputs]]] = lambda _: (),
+    call: Call,
+    outputs: Outputs,
+    further: Callable[[Diagnosis], Iterable[tuple[Call, Outputs]]] = lambda _: (),
 ) -> Diagnosis | None:
-    """The one diagnosis that explains every failure, and every further call that `more` makes."""
-    failures = list(failures)
-    call = failures[0][0]
+    """The one diagnosis that explains a failing call, and each further call made to test it."""
     narrow = call.dtypes[0].size == 2  # else rounding to the dtype is no fault
     known = [d for d in (*call.op.diagnoses, *_GENERAL) if narrow or "{dtype}" not in d.sentence]
-    likely = [d for d in known if all(d.explains(*failure) for failure in failures)]
-    confirmed = [d for d in likely if all(d.explains(*shown) for shown in more(d))]
+    likely = [d for d in known if d.explains(call, outputs)]
+    confirmed = [d for d in likely if all(d.explains(*shown) for shown in further(d))]
     return confirmed[0] if len({d.key for d in confirmed}) == 1 else None

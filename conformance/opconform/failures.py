@@ -83,18 +83,16 @@ def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
     return Call(op, dtypes, args, layout, settings.rules, misuse)
 
 
-def save(path: Path, clause: Clause, call: Call) -> bool:
-    """Saves nothing, and says so, for a call past the size limit."""
+def save(path: Path, clause: Clause, call: Call) -> None:
     tensors, settings = pack(call)
     if sum(tensor.nbytes for tensor in tensors.values()) > MOST_BYTES - 2**20:
-        return False
+        raise UsageError(f"it is over the limit of {MOST_BYTES >> 20} MiB")
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "clause": clause.id,
         "call": json.dumps(settings),
     }
     files.write_tensors(path, tensors, metadata)
-    return True
 
 
 def load(path: Path) -> tuple[Clause, Call]:

@@ -138,6 +138,9 @@ class Diagnosis:
     tested_by: tuple[str, ...] = ()
     """Clauses whose inputs tell this fault from those that look like it, its own clause first."""
 
+    def about(self, call: Call) -> str:
+        return f"Matches a known fault: {self.sentence.format(dtype=call.dtypes[0])}"
+
 
 @dataclass(eq=False)
 class Op:

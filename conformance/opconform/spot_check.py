@@ -49,12 +49,8 @@ def assert_conforms(op: str, inputs: Any, outputs: Any, *, depth: int | None = N
     )
     judgement, name = judge(call, results, share=True), f"{definition} [{label(call.dtypes)}]"
     if judgement.mismatch:
-        known = diagnose([(call, results)]) if call.first.size in _DIAGNOSED_ELEMENTS else None
-        hint = (
-            f"\nMatches a known fault: {known.sentence.format(dtype=call.dtypes[0])}"
-            if known
-            else ""
-        )
+        known = diagnose(call, results) if call.first.size in _DIAGNOSED_ELEMENTS else None
+        hint = f"\n{known.about(call)}" if known else ""
         raise AssertionError(f"{name} does not conform: {describe_mismatch(judgement)}{hint}")
     if judgement.unjudged:
         raise NotJudged(

@@ -149,6 +149,7 @@ def test_a_slow_port_is_spared_the_large_shapes_and_says_so(run):
 def test_large_is_not_run_where_memory_is_short(run, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: type("", (), {"available": 2**30}))
     run("pass", "--large")
+    assert run.results["float_indices"].status == "passed"
     assert run.results["index_width"].status == "not_run"
     assert "20 GiB" in run.results["index_width"].reason
 
@@ -258,7 +259,7 @@ def test_a_failure_file_keeps_the_whole_call(tmp_path, clause_id):
     clause = CLAUSES[clause_id]
     held = Property(clause, clause.op.dtypes[2])
     for call in map(held.call, held.listed[:4]):
-        assert failures.save(tmp_path / "f", clause, call)
+        failures.save(tmp_path / "f", clause, call)
         same, loaded = failures.load(tmp_path / "f")
         (tensors, settings), (again, settings_again) = failures.pack(call), failures.pack(loaded)
         assert (same, settings) == (clause, settings_again)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform.inputs import shapes
+from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import Shape
 from opconform.spec import Call, Dtypes, Op
@@ -53,18 +53,22 @@ def add(op: Op) -> None:
         """A call may have millions of elements, however they split among threads."""
         return draw.call()
 
-    large = shapes.joined(shapes.past_float_indices, shapes.listed((130_900, 16_411)))
+    @op.clause(big=shapes.past_float_indices, tier="large", **LARGE)
+    def float_indices(draw: Draw) -> Call:
+        """A call may have more than 2²⁴ elements."""
+        return draw.call()
 
-    @op.clause(big=large, tier="large", **LARGE)
+    @op.clause(big=shapes.listed((130_900, 16_411)), tier="large", **LARGE)
     def index_width(draw: Draw) -> Call:
-        """A call may have more than 2²⁴ and more than 2³¹ elements."""
+        """A call may have more than 2³¹ elements."""
+        # The suite's own copy must stay small: zeros take no memory, and nor does one row
+        # repeated. A row's width is odd, so an index that wraps lands on another value.
         if len(op.axes) == 1:
-            return draw.call()
-        # One slice, repeated, keeps the suite's own copy small. A row's width is odd, so an
-        # index that wraps lands on another value.
-        longest = int(np.argmax(draw.dims))
-        if longest == op.width_axis:
-            return draw.call()
-        one = replace(draw, dims=(*draw.dims[:longest], 1, *draw.dims[longest + 1 :])).call()
+            one = replace(draw, dims=(4096,)).call()
+            x = np.zeros(draw.dims, one.first.dtype)
+            at = values.positions(draw.rng, x.size, 20)
+            x[at] = one.first[: at.size]
+            return one.having(x=x, y=values.poison(draw.fmt("y"), draw.dims))
+        one = replace(draw, dims=(1, *draw.dims[1:])).call()
         arrays = (arg.name for arg in op.arrays if one[arg.name] is not None)
         return one.having(**{name: np.broadcast_to(one[name], draw.shape(name)) for name in arrays})

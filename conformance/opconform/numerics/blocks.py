@@ -15,13 +15,13 @@ BLOCK = 12_288
 Index: TypeAlias = tuple[slice, ...]
 
 
-def blocks(shape: tuple[int, ...]) -> Iterator[Index]:
+def blocks(shape: tuple[int, ...], most: int = BLOCK) -> Iterator[Index]:
     """Indices that cover `shape` once, in C order, and drop no axis."""
-    if math.prod(shape) <= BLOCK:
+    if math.prod(shape) <= most:
         if all(shape):
             yield (slice(0, None),) * len(shape)
         return
-    steps = [max(1, BLOCK // math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    steps = [max(1, most // math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
     starts = (range(0, size, step) for size, step in zip(shape, steps, strict=True))
     for corner in itertools.product(*starts):
         yield tuple(slice(at, at + step) for at, step in zip(corner, steps, strict=True))

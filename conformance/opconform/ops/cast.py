@@ -95,16 +95,12 @@ def _pooled(aim: Aim) -> Aim:
 def _from_pool(draw: Draw, name: str) -> Array:
     pool = pools(draw.dtypes)[name]
     drawn = values.sample(draw.rng, pool, draw.dims)
-    if drawn.size >= pool.size > 1000:
+    if pool.size <= drawn.size < 2 * pool.size + 256:
         return drawn
     # A kernel may look at a whole vector of values before it chooses a path.
     keep = draw.rng.random(draw.dims[-1]) < draw.cycle(0.5, 1.0, 0.1)
     keep[-1] = True
-    return (
-        drawn
-        if drawn.size == -(-pool.size // 256) * 256
-        else values.blend(keep, drawn, draw.ordinary("src"))
-    )
+    return values.blend(keep, drawn, draw.ordinary("src"))
 
 
 @_pooled

@@ -5,7 +5,7 @@ import numpy as np
 from opconform.clauses import add_common, formula
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
-from opconform.numerics.formats import FP32, Array, wide
+from opconform.numerics.formats import FP32, Array, bits_of, wide
 from opconform.numerics.intervals import Exact
 from opconform.spec import EACH_FLOAT, MATRIX, Arg, Args, Call, Op
 
@@ -41,12 +41,16 @@ y &\leftarrow hi \quad \text{if then } y > hi""",
 formula.add(op, "A value below lo becomes lo, and then a value above hi becomes hi.")
 
 
-@op.clause()
+@op.clause(shapes=shapes.joined(shapes.spread, shapes.listed(*[(1, 40)] * 48)))
 def final_rounding(draw: Draw) -> Call:
     """The bounds are FP32. One that replaces a value is rounded to nearest, with ties to even."""
     fmt = draw.fmt("y")
-    held = wide(values.between(draw.rng, fmt, (2,), -3, 3))
-    bounds = FP32.array(held + fmt.ulp(held) * draw.cycle(0.5, 0, 0.75, 0.501, 0.499))
+    # From an even value and an odd one, so that their ties go opposite ways.
+    bits = bits_of(values.between(draw.rng, fmt, (2,), -3, 3)) >> 1 << 1
+    held = wide((bits + draw.rng.permutation(2).astype(fmt.uint)).view(fmt.dtype))
+    one_bit = 2.0 ** -(2 + draw.turn // 4 % 16)  # which takes a bound just off a tie
+    past = draw.cycle(0.5, 0.5 + one_bit, 0.5 - one_bit, 0)
+    bounds = FP32.array(held + np.copysign(fmt.ulp(held), held) * past)
     near = [values.around(draw.rng, fmt, draw.dims, bound) for bound in bounds]
     y = values.blend(draw.rng.random(draw.dims) < 0.5, *near)
     return draw.call(y=y, **_ordered(*bounds.tolist()))

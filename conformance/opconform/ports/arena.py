@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from opconform.inputs.shapes import Shape
+from opconform.numerics.blocks import blocks
 from opconform.numerics.formats import FORMAT_OF, Array, Format, bits_of
 from opconform.spec import Args, Call
 
@@ -55,7 +56,8 @@ class Placed:
         return self.start + self.before.nbytes
 
     def changed(self) -> bool:
-        return not (bits_of(self.view) == bits_of(self.before)).all()
+        now, before = bits_of(self.view), bits_of(self.before)
+        return not all((now[index] == before[index]).all() for index in blocks(now.shape, 2**22))
 
 
 @dataclass(slots=True)

@@ -92,10 +92,10 @@ class Checker:
         for number, (call, outputs) in enumerate(pairs):
             if violation := wrong_value(call, outputs):
                 place = f"This is call {number} of {self.vectors / entry.file_name}."
+                result.kind = violation.kind
                 result.failure = [*describe_call(call), violation.message, place]
                 if call.first.size and (known := self._diagnose(entry, pairs[number])):
-                    sentence = known.sentence.format(dtype=entry.dtypes[0])
-                    result.failure.append(f"Matches a known fault: {sentence}")
+                    result.failure.append(known.about(call))
                     result.diagnosis = known.key
                 return
 
@@ -109,7 +109,7 @@ class Checker:
                     yield from (pair for pair in pairs if pair[0].first.size)
 
         with contextlib.suppress(UsageError):  # outputs that would confirm it cannot be read
-            return diagnose([seen], more)
+            return diagnose(*seen, more)
         return None
 
 

@@ -17,14 +17,14 @@ from .base import (
     BROADCASTS,
     CAST,
     CLAMP,
-    EXACT_FLOAT,
-    FLAT,
     FORWARD,
     FORWARDS,
     MODULATE,
     MUL,
+    PAIRWISE,
     STRIDED,
     THRESHOLD,
+    VECTOR,
     Then,
     blocks,
     kernel,
@@ -136,9 +136,10 @@ OTHER_ZERO = dict.fromkeys(("stored", "side_stored"), Then(lambda v, c: np.where
 ODD_NANS = dict.fromkeys(("stored", "side_stored"), Then(odd_nans))
 
 
-def norms(name, summary, both, forward=None, backward=None, others=None):
-    """A port of the four RMSNorms. Each makes several choices, so that their errors meet."""
-    changes = {FORWARDS: both | (forward or {}), BACKWARD: both | (backward or {})}
+def norms(name, summary, both, forward=None, backward=None, others=None, strided=False):
+    """A port of the RMSNorms. Each makes several choices, so that their errors meet."""
+    forwards = FORWARDS if strided else FORWARD + VECTOR
+    changes = {forwards: both | (forward or {}), BACKWARD: both | (backward or {})}
     legal_by_op(name, summary, changes | (others or {}))
 
 
@@ -148,6 +149,7 @@ norms(
     {"sum": using(sequential)},
     {"product": lambda c: c.x * c.w * c.r},
     {"correction": lambda c: c.normed * (c.sum(c.normed * c.weighted, 1) / c.D)},
+    strided=True,
 )
 norms(
     "divide_by_rms",
@@ -199,6 +201,7 @@ norms(
     " multiply by 1/D, and dx is r·gamma·dy − x·r³·P/D.",
     {"sum": LARGEST_FIRST, "r": UP, **BY_INVERSE},
     backward={"y": lambda c: c.r * c.w * c.dy - c.x * (c.r * c.r * c.r * c.mean_P)},
+    strided=True,
 )
 legal_by_op(
     "fused_the_other_way",
@@ -215,14 +218,14 @@ legal_by_op(
 )
 legal(
     "fp64_throughout",
-    ALL,
+    PAIRWISE + BROADCASTS + FORWARD + BACKWARD,
     "All arithmetic is FP64, and a 16-bit result passes through FP32.",
     compute=lambda c: FP64,
     narrow=using(lambda v, dtype: (v if dtype == FP64 else v.astype(FP32)).astype(dtype)),
 )
 legal(
     "fp64_rounded_once",
-    AXPBY + MODULATE + FORWARD,
+    AXPBY + VECTOR,
     "All arithmetic is FP64, and an FP16 result is rounded straight from it.",
     compute=lambda c: FP64,
 )
@@ -246,11 +249,11 @@ legal(
 )
 legal(
     "odd_nans",
-    EXACT_FLOAT,
+    CLAMP + MUL + CAST,
     "NaN results have odd payloads and either sign, and some are signalling.",
     **ODD_NANS,
 )
-legal("prints_and_warns", CLAMP, "Every call prints and warns.", run=Then(chatter))
+legal("prints_and_warns", THRESHOLD, "Every call prints and warns.", run=Then(chatter))
 
 
 def clear_then_store(c):
@@ -274,7 +277,7 @@ def limited():
             raise RuntimeError("called outside the declared limits")
         return c.with_only().run
 
-    limited = port(FLAT + BROADCASTS + FORWARD + BACKWARD, run=run)
+    limited = port(MUL + THRESHOLD + MODULATE + FORWARD, run=run)
     limited.LIMITS = {"width_multiple": 8, "max_width": 4096, "alignment": 16}
     return limited
 
@@ -289,7 +292,7 @@ def only_fp16(c):
     return c.with_only().run
 
 
-legal("only_fp16", CLAMP + CAST + STRIDED, "Only FP16 inputs are supported.", run=only_fp16)
+legal("only_fp16", CLAMP + STRIDED, "Only FP16 inputs are supported.", run=only_fp16)
 LEGAL += [
     Legal("declares_limits", "The port declares LIMITS and fails outside them.", limited),
     Legal(
