@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from refops.jit.pool import Pool
+from refops.jit.pool import THREADED, Pool
 
 TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 PATIENCE = 30  # seconds, reached only by a test that fails
@@ -61,7 +61,7 @@ def test_the_caller_does_not_wait_for_helpers_that_get_no_core(pool, monkeypatch
 
 def test_a_second_caller_works_alone(pool):
     inner = []
-    run(pool, 1, 1, lambda: inner.append(run(pool, 12, 1)))
+    run(pool, THREADED, THREADED, lambda: inner.append(run(pool, 12, 1)))
     assert [len(threads) for threads in inner] == [1]
 
 

@@ -18,7 +18,9 @@ import numpy as np, refops
 def check(value=3, dtype=np.float32):
     x, y = np.full((301, 1001), value, dtype), refops.Tensor()
     gamma = np.arange(1001, dtype=dtype)
-    refops.broadcast_mul(refops.Tensor(x), refops.Tensor(gamma), y)
+    for _ in range(3):  # resized by the front, and then by way of the shortcut
+        y.array[...] = 0
+        refops.broadcast_mul(refops.Tensor(x), refops.Tensor(gamma), y)
     assert (y.array == x * gamma).all()
 """
 

@@ -50,6 +50,7 @@ from refops.shortcut import DECLINED, DONE, NEW_TYPES, Attempt
 from refops.tensor import Tensor
 
 # An argument's role is a form and flags. The first argument has one of the first four forms.
+# _PER_ROW is the strided op's inv_rms, and may be None.
 _FLAT, _ROWS, _LINE, _STRIDE_1, _ALIKE, _VECTOR, _PER_ROW, _SCALAR, _DTYPE = range(9)
 _FORM, _WRITTEN, _RESULT, _SAME = 15, 16, 32, 64  # two arguments that are _SAME may be one array
 _Y = _ALIKE | _WRITTEN | _RESULT
@@ -119,7 +120,8 @@ _OPS = {
 # code of each argument's type, and the bytes in each one's elements.
 _BOARD, _LEAST_WIDTH, _WIDTH_LIMIT, _WHOLE_ROWS, _CALLS, _COUNT, _ROLES = range(7)
 _FLOAT = 1  # a float's code. A tensor's is its dtype's, and that of anything else is its address.
-_admitted: dict[str, dict[tuple[int, ...], tuple[list[int], list[Any]]]] = {op: {} for op in _OPS}
+_admitted: dict[str, dict[tuple[int, ...], list[int]]] = {op: {} for op in _OPS}
+_known_by_address: dict[int, Any] = {}  # kept, so that no other object gets the address
 
 
 def _attempt(plan_array: Any, arguments: Any) -> int:
@@ -238,33 +240,30 @@ def connect(name: str) -> Attempt:
     """What tries a call of this op, for the types that have been admitted so far."""
     op, calls = _OPS[name], list(_admitted[name].values())
     head = POOL.board, op.widths.start, op.widths.stop, op.whole_rows, len(calls), len(op.roles)
-    plan = np.array([*head, *op.roles, *(word for entry, _ in calls for word in entry)], np.int64)
+    plan = np.array([*head, *op.roles, *(word for entry in calls for word in entry)], np.int64)
     return functools.partial(_compiled(), plan)
 
 
 def admit(name: str, args: Sequence[Any]) -> None:
     """Notes the types of a call that was plain but for them, and that the front has accepted."""
     op, calls = _OPS[name], _admitted[name]
-    values = [arg._array if isinstance(arg, Tensor) else arg for arg in args]
-    result = next(k for k, role in enumerate(op.roles) if role & _RESULT)
-    passed = [
-        float(v) if isinstance(v, float) else v
-        for k, v in enumerate(values)
-        if k != result or not k
-    ]
-    unused = [0] * (len(op.roles) - len(args))
-    codes = (*map(_code, values), *unused)
-    item_sizes = [value.itemsize if isinstance(value, np.ndarray) else 0 for value in values]
-    if len(calls) < _MOST_CALLS:
-        entry = [op.task(0, 0, values[result], *passed), *codes, *item_sizes, *unused]
-        # An object that is known by its address must keep it.
-        calls[codes] = entry, [value for value in values if not isinstance(value, np.ndarray)]
-
-
-def _code(value: Any) -> int:
-    if isinstance(value, np.ndarray):
-        return ctypes.c_int64.from_address(id(value.dtype) + 8 * DTYPE_CODE).value
-    return _FLOAT if isinstance(value, float) else id(value)
+    if len(calls) >= _MOST_CALLS:
+        return
+    values, codes, item_sizes = [], [0] * len(op.roles), [0] * len(op.roles)
+    for k, (arg, role) in enumerate(zip(args, op.roles, strict=False)):
+        if role & _FORM == _SCALAR:
+            value, codes[k] = 0.0, _FLOAT
+        elif isinstance(arg, Tensor):
+            value, item_sizes[k] = arg._array, arg._array.itemsize
+            codes[k] = ctypes.c_int64.from_address(id(value.dtype) + 8 * DTYPE_CODE).value
+        else:
+            value, codes[k] = arg, id(arg)
+            _known_by_address[id(arg)] = arg
+        if role & _RESULT:
+            values.insert(0, value)
+        if k == 0 or not role & _RESULT:
+            values.append(value)
+    calls[tuple(codes)] = [op.task(0, 0, *values), *codes, *item_sizes]
 
 
 @functools.cache
