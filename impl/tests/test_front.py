@@ -11,6 +11,7 @@ import pytest
 
 import refops
 from refops import Error, Tensor, backends
+from refops.shortcut import with_shortcut
 
 SCALAR = {"backend": "scalar"}
 # Each op's arguments: a tensor's shape, or a plain value.
@@ -323,6 +324,18 @@ def test_one_device_tensor_may_be_two_arguments(cuda):
     refops.broadcast_mul(t, t, Tensor())
     refops.broadcast_mul(t, Tensor(DeviceArray(2, np.float32)), t)
     assert calls == [2, 3, 3]
+
+
+def test_the_shortcut_is_set_up_by_jit_calls_alone_and_admits_no_call_unseen(cuda, monkeypatch):
+    steps = []
+    monkeypatch.setattr("refops.jit.shortcut.admit", lambda *_: steps.append("admit"))
+    monkeypatch.setattr("refops.jit.shortcut.connect", lambda *_: steps.append("connect"))
+    cast = with_shortcut(refops.cast.__wrapped__)
+    cast(Tensor(DeviceArray(2, np.float32)), Tensor(), np.float32)
+    cast(Tensor(), Tensor(), np.float32, **SCALAR)
+    assert steps == []
+    cast(Tensor(), Tensor(), np.float32)
+    assert steps == ["connect"]
 
 
 def test_a_backend_takes_only_its_own_device(cuda):

@@ -19,10 +19,12 @@ listed or `--every-dtype` is given. Fewer calls can only leave more survivors.
   that takes a second of CPU time more than 50 times what it took unchanged.
 - `declined`: it turns down a dtype, which the suite reports as unsupported and not as passed.
 - `unit_tested`: the clauses pass it and refops's own tests fail it. Those cover what the contract
-  leaves open, such as the choice of back end or what becomes of a non-contiguous array.
+  leaves open, such as the choice of back end or a non-contiguous array, and the scratch memory of a
+  device with more blocks than the emulated one.
+- `trapped`: it indexes past a CUDA thread's own array, and UBSan's bounds check stops it before any
+  clause fails. The sanitizer run has that check, and the default run does not.
 - `not_built`: it does not compile or import.
 - `equivalent`: it survives, and `survivors.toml` says why it still conforms.
-- `gpu_only`: it survives, and `survivors.toml` says why it is a fault that only a GPU would show.
 - `unexplained`: it survives and is not listed.
 
 The exit code is 1 for an unexplained survivor, or for a listed one that does not survive. Fates are

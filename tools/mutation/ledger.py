@@ -14,10 +14,9 @@ from opconform import files
 from opconform.selection import Selection
 
 VERSION = 1
-LISTED = ("equivalent", "gpu_only")
 Fates: TypeAlias = dict[Mutant, str]
-Listed: TypeAlias = Mapping[tuple[str, str], tuple[str, str]]
-"""A file and a change, to a kind of survivor and its reason."""
+Listed: TypeAlias = Mapping[tuple[str, str], str]
+"""A file and a change, to the reason why it is equivalent."""
 
 
 def settle(
@@ -56,9 +55,8 @@ def read_listed(path: Path) -> Listed:
     document = tomllib.loads(files.read_text(path, 2**20))
     files.check_version(path, "list of survivors", document.get("format_version"), VERSION)
     return {
-        (entry["file"], change): (kind, " ".join(entry["reason"].split()))
-        for kind in LISTED
-        for entry in document.get(kind, [])
+        (entry["file"], change): " ".join(entry["reason"].split())
+        for entry in document["equivalent"]
         for change in entry["changes"]
     }
 
@@ -69,11 +67,12 @@ def summary(found: Mapping[str, Fates], listed: Listed) -> dict[str, Any]:
     for name, fates in found.items():
         counts = Counter(fates.values())
         for mutant in (mutant for mutant, fate in fates.items() if fate == "survived"):
-            kind, reason = listed.get((mutant.file, mutant.change), ("unexplained", "Unexplained."))
+            reason = listed.get((mutant.file, mutant.change), "")
+            kind = "equivalent" if reason else "unexplained"
             counts[kind] += 1
             where = {"file": mutant.file, "line": mutant.line, "change": mutant.change}
             survivors.append(where | {"kind": kind, "reason": reason})
-        kinds = (*FOUND[:-1], *LISTED, "unexplained")
+        kinds = (*FOUND[:-1], "equivalent", "unexplained")
         targets.append({"name": name, "mutants": len(fates)} | {k: counts[k] for k in kinds})
     return {"targets": targets, "survivors": survivors}
 

@@ -15,6 +15,8 @@ from opconform.spec import Call
 from provenance import ROOT
 
 PACKAGE = "impl/refops"
+# Without these, what an index past a thread's own array does is up to the compiler.
+_TRAP_BAD_INDICES = "-fsanitize=bounds -fsanitize-undefined-trap-on-error"
 
 
 def _reload(module: ModuleType, source: str) -> None:
@@ -77,6 +79,7 @@ class Cuda(Target):
         self.scratch = scratch
         self._use(scratch / "unchanged", self.sources)
         os.environ["REFOPS_CACHE_DIR"] = str(scratch / "cache")
+        os.environ["REFOPS_EMULATION_FLAGS"] = _TRAP_BAD_INDICES
         self.host = port.host
         self._launches = self.host.launches.copy()
         return port

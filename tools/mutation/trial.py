@@ -26,8 +26,9 @@ from opconform.spec import Call, Clause, Dtypes, label
 from opconform.violations import violation_in
 from provenance import ROOT
 
-FOUND = ("killed", "declined", "unit_tested", "not_built", "survived")
+FOUND = ("killed", "declined", "unit_tested", "trapped", "not_built", "survived")
 _FIRST_EXIT_CODE = 100
+_CRASH_OR_HANG = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGPROF)
 _FRONT_CALLS = 4
 """Of each kernel clause, for a library."""
 _CONTROL_CALLS = 8
@@ -160,8 +161,9 @@ class Trials:
         killer = steps[at] if at >= 0 else None
         if code >= _FIRST_EXIT_CODE:
             return FOUND[code - _FIRST_EXIT_CODE], killer
-        own = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
-        if at != _INSTALLING and -code in (*own, signal.SIGPROF):
+        if -code in (signal.SIGILL, signal.SIGTRAP):
+            return "trapped", killer
+        if at != _INSTALLING and -code in _CRASH_OR_HANG:
             return "killed" if killer else "unit_tested", killer
         raise RuntimeError(f"the trial of {mutant.change} ended with code {code}")
 

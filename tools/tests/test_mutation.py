@@ -95,6 +95,7 @@ def test_each_fate_of_a_cuda_mutant(tmp_path):
     edits = {
         ("cuda/elementwise.cu", "value < lo", "value <= lo"): "killed",
         ("cuda/elementwise.cu", "(size, y, clamped", "(size, y - (1LL << 46), clamped"): "killed",
+        ("cuda/elementwise.cu", "value = lo;", "{ float a[1]; value = a[size]; }"): "trapped",
         ("cuda/elementwise.cu", "value < lo", "value < low"): "not_built",
         ("cuda/elementwise.cu", "value < lo", "lo > value"): "survived",
     }
@@ -113,7 +114,7 @@ def test_survivors_and_the_list_must_agree():
     one = Mutant("a.py", 1, "f", "listed", "")
     fates = {one: "survived", replace(one, change="new"): "survived"}
     fates |= {replace(one, change="dead"): "killed"}
-    listed = {("a.py", change): ("equivalent", "Why.") for change in ("listed", "dead")}
+    listed = {("a.py", change): "Why." for change in ("listed", "dead")}
     report = ledger.summary({"t": fates}, listed)
     counts = {kind: count for kind, count in report["targets"][0].items() if count}
     assert counts == {"name": "t", "mutants": 3, "killed": 1, "equivalent": 1, "unexplained": 1}

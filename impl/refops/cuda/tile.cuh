@@ -49,6 +49,7 @@ __device__ void store_pack(T* address, F value) {
 #pragma unroll
   for (int k = 0; k < N; ++k) values[k] = T(value(k));
   Bits<sizeof values> bits;
+  static_assert(sizeof bits == sizeof values);
   memcpy(&bits, values, sizeof values);
   *reinterpret_cast<decltype(bits)*>(address) = bits;
 }
