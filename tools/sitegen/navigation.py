@@ -21,7 +21,7 @@ SECTIONS = {
         "generated/peers.md",
         "generated/benchmarks.md",
     ],
-    "Reference": ["cli.md", "formats.md", "cuda.md"],
+    "Reference": ["cli.md", "formats.md", "speed.md", "cuda.md"],
 }
 
 
