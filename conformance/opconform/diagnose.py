@@ -46,10 +46,11 @@ def _accumulated(call: Call, outputs: Outputs) -> bool:
     def holds(block: Block, old: Array) -> Array:
         value = leading(block.value)
         error = block.error + block.fmt.ulp(value) + 2 * FP32.u * np.abs(old + value)
-        return np.asarray(block.ok | _within(block, old + value, error))
+        return _within(block, old + value, error if block.fmt.precision else 0)
 
-    updated = {name: out for name, out in outputs.items() if call.op.arg[name].role == "inout"}
-    return _everywhere(holds)(call, outputs) and not judge(call, updated).mismatch
+    wrong = [name for name, output in outputs.items() if judge(call, {name: output}).mismatch]
+    fresh = all(call.op.arg[name].role == "out" for name in wrong)
+    return fresh and _everywhere(holds)(call, {name: outputs[name] for name in wrong})
 
 
 def _saturated(block: Block, old: Array) -> Array:

@@ -52,6 +52,7 @@ def describe_call(call: Call) -> list[str]:
             parts.append(
                 f"{arg.name} = {describe_array(value) if arg.axes else number(value, FP32)}"
             )
+    parts += [f"dtype = {passed['dtype']}"] if "dtype" in passed else []
     layout, notes = call.layout, []
     if layout.shared and layout.shift is None:
         notes.append("{} is the very same array as {}".format(*layout.shared))

@@ -73,9 +73,9 @@ def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
     ):
         raise ValueError("the arguments that share memory are not two arrays")
     if misuse:
-        passed: Args = {
-            op.arg[n].name: value and FORMATS[value] for n, value in misuse.passed.items()
-        }
+        passed: Args = {n: value and FORMATS[value] for n, value in misuse.passed.items()}
+        if strange := passed.keys() - {*op.arg, "dtype"}:
+            raise ValueError(f"{op} has no argument {min(strange)}")
         for name in op.arg:
             if (array := tensors.get(f"passed.{name}")) is not None:
                 passed[name] = array.view(FORMAT_OF[array.dtype].dtype)

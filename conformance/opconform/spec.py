@@ -69,7 +69,10 @@ class Misuse:
     """How a call to a library departs from a well-formed one."""
 
     passed: Args = field(default_factory=dict)
-    """What is passed in place of the well-formed arguments. None is an empty tensor."""
+    """What is passed in place of the well-formed arguments. None is an empty tensor.
+
+    It may also hold `dtype`, the output's dtype that a library is told.
+    """
     blame: tuple[str, ...] = ()
     """If any, the call must raise an error that names one of these."""
     may_raise: bool = False

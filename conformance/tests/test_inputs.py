@@ -21,6 +21,7 @@ HOME = {
     "nan": {
         "nan",
         "nan_bound",
+        "aliasing_nan",
         "infinity",
         "zero_coefficient",
         "special_coefficient",
@@ -30,13 +31,14 @@ HOME = {
     "infinity": {
         "infinity",
         "overflow",
+        "aliasing_nan",
         "zero_coefficient",
         "special_coefficient",
         "by_zero",
         "zero_row",
     },
     "subnormal": {"subnormals"},
-    "negative zero": {"signed_zero", "nan", "infinity", "by_zero", "subnormals"},
+    "negative zero": {"signed_zero", "nan", "aliasing_nan", "infinity", "by_zero", "subnormals"},
 }
 
 

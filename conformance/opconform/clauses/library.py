@@ -83,9 +83,16 @@ def add(op: Op) -> None:
             for fmt in _other_formats(draw.fmt(arg.name))
         ]
 
-    def integers(draw: Draw) -> Misuse:
-        passed = {arg.name: _filled(INT8, draw.shape(arg.name)) for arg in op.inputs}
-        return Misuse(passed, (*passed, *(("dtype", *outputs) if op.own_output_type else ())))
+    def integers(draw: Draw) -> list[Misuse]:
+        """INT8 for each type parameter in turn."""
+        misuses, of_output = [], ("dtype", *outputs) if op.own_output_type else ()
+        for typed in dict.fromkeys(arg.typed for arg in op.inputs):
+            names = [arg.name for arg in op.inputs if arg.typed == typed]
+            passed = {name: _filled(INT8, draw.shape(name)) for name in names}
+            misuses.append(Misuse(passed, (*names, *of_output)))
+        if of_output:
+            misuses.append(Misuse({"dtype": INT8}, (*of_output, first.name)))
+        return misuses
 
     def misused(draw: Draw, misuses: Sequence[Misuse]) -> Call:
         return replace(_whole(draw), misuse=draw.cycle(*misuses))
@@ -107,11 +114,11 @@ def add(op: Op) -> None:
             argument, and leaves every argument as it was."""
             return misused(draw, wrong_dtypes(draw, read_only))
 
-    @clause(2, only=floats)
+    @clause(3, only=floats)
     def unsupported_dtype(draw: Draw) -> Call:
         """INT8 where a float belongs is an error that names the op and the argument, and leaves
         every argument as it was."""
-        return misused(draw, [integers(draw)])
+        return misused(draw, integers(draw))
 
     if "compute" in op.arg:
 
@@ -166,7 +173,7 @@ def add(op: Op) -> None:
         @clause(30, only=floats)
         def checks_before_resize(draw: Draw) -> Call:
             """Checks come first, so a call that raises has resized nothing."""
-            errors = [integers(draw), *wrong_dtypes(draw, others), *wrong_shapes(draw, others)]
+            errors = [*integers(draw), *wrong_dtypes(draw, others), *wrong_shapes(draw, others)]
             error = draw.cycle(*errors)
             misfits = {name: draw.pick(*_misfits(draw, name)) for name in outputs}
             return misused(draw, [replace(error, passed=error.passed | misfits)])
@@ -175,7 +182,7 @@ def add(op: Op) -> None:
     def checks_when_empty(draw: Draw) -> Call:
         """Checks come before the early return for no elements."""
         longer = [m for m in wrong_shapes(draw, others) if any(a.size for a in m.passed.values())]
-        return misused(draw, [integers(draw), *wrong_dtypes(draw, others), *longer])
+        return misused(draw, [*integers(draw), *wrong_dtypes(draw, others), *longer])
 
     pairs = [(a.name, b.name) for a in op.outputs for b in op.arrays if a is not b]
     if pairs:

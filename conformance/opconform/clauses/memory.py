@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
+from opconform.inputs.shapes import fold
 from opconform.spec import Call, Layout, Op
 
 _THREADED = shapes.listed((67, 4096), (131, 1031))
 
 
 def add(op: Op) -> None:
-    names = [arg.name for arg in op.arrays]
+    names, scalars = ([arg.name for arg in args] for args in (op.arrays, op.scalars))
 
     # Each argument is misaligned alone at widths that would allow vector loads.
     whole_vectors = [(2, width) for width in (8, 64, 1024) for _ in range(len(names) + 2)]
@@ -63,12 +66,32 @@ def add(op: Op) -> None:
         @op.clause(big=shapes.joined(shapes.fast_paths, shapes.listed((3, 65543), (1027, 130))))
         def aliasing(draw: Draw) -> Call:
             """`y` may be the very same array as `x`."""
-            return replace(draw.call(), layout=Layout(shared=("y", "x"))).having()
+            return _aliased(draw.call())
 
-    # New values at the same addresses, then shapes of the same size, larger and smaller.
-    history = [(4, 64)] * 4 + [(64, 4), (8, 32), (12, 600), (12, 600), (3, 5), (12, 600), (4, 64)]
+    if op.may_alias and op.arg["y"].role == "inout":
+
+        @op.clause()
+        def aliasing_nan(draw: Draw) -> Call:
+            """When `y` is `x`, a result that should be NaN still is, though the operands cancel."""
+            kind = draw.cycle(values.nans, values.infinities, values.zeros, values.nans)
+            opposite = dict(zip(scalars, (1.5, -1.5), strict=False))
+            return _aliased(draw.call(x=draw.some("x", kind), **opposite))
+
+    # A call, then the same with one argument changed, and so on. Then other shapes come and go.
+    changing = [arg.name for arg in (*op.inputs, *op.scalars)]
+    history = [(4, 64)] * (2 * len(changing) + 1)
+    history += [(64, 4), (8, 32), (12, 600), (12, 600), (3, 5), (12, 600), (4, 64)]
 
     @op.clause(shapes=shapes.listed(*history), repeats=3)
     def stateless(draw: Draw) -> Call:
         """A call's result does not depend on earlier calls."""
-        return draw.call()
+        if draw.turn > 2 * len(changing):
+            return draw.call()
+        draw = replace(draw, dims=draw.limits.fit(fold(op, history[0], 1), op.width_axis))
+        call = replace(draw, turn=0, rng=np.random.default_rng(0)).call()
+        changed = changing[draw.turn // 2 : (draw.turn + 1) // 2]
+        return call.having(**{name: replace(draw, turn=0).call()[name] for name in changed})
+
+
+def _aliased(call: Call) -> Call:
+    return replace(call, layout=Layout(shared=("y", "x"))).having()

@@ -11,7 +11,7 @@ def add_nan(op: Op, sentence: str = "A NaN in any operand gives NaN, even beside
     @op.clause(sentence, big=shapes.fast_paths)
     def nan(draw: Draw) -> Call:
         names = [arg.name for arg in op.inputs]
-        return draw.call(**draw.columns(values.nans, names, [values.zeros]))
+        return draw.call(**draw.columns(values.nans, names, [values.zeros, values.ones]))
 
 
 def add_infinity(op: Op, sentence: str, among: Sequence[str] = ()) -> None:

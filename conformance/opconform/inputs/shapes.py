@@ -79,9 +79,9 @@ def wide_rows(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
 
 many_rows = listed((70001, 3), (65540, 8), (65537, 2), (131075, 1))
 
-thread_splits = listed((255, 257), (128, 512), (131, 1031), (1027, 130), (67, 4096))
+thread_splits = listed((2, 20487), (255, 257), (128, 512), (131, 1031), (1027, 130), (67, 4096))
 
-many_elements = listed((514, 4096), (1019, 1031), (1, 2**20 + 37))
+many_elements = listed((514, 4096), (1027, 1031), (1, 2**20 + 37))
 
 fast_paths = listed((129, 8192))
 """Past the size at which a kernel may take another path, with its own handling of values."""

@@ -59,6 +59,10 @@ def zeros(rng: Generator, fmt: Format, shape: Shape) -> Array:
     return signed(rng, fmt, np.zeros(shape, fmt.uint))
 
 
+def ones(rng: Generator, fmt: Format, shape: Shape) -> Array:
+    return signed(rng, fmt, np.full(shape, fmt.power_bits(0)))
+
+
 def normals(rng: Generator, fmt: Format, shape: Shape) -> Array:
     """Normal values from end to end of the range: all of them, where the shape has room."""
     if fmt.size == 2 and math.prod(shape) >= 2**16:

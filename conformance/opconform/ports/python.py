@@ -70,8 +70,9 @@ class PythonKernels:
         self.declaration = self._declare()
 
     def invoke(self, op: Op, dtypes: Dtypes, args: Args, through: Callable[[Run], Any]) -> None:
-        values = [arg.dtype if isinstance(arg, Format) else arg for arg in args.values()]
-        positional, named = self._with_dtype(op, values, op.outputs[0].format(dtypes).dtype)
+        values = [args[name].dtype if name == "compute" else args[name] for name in op.arg]
+        output: Format = args.get("dtype", op.outputs[0].format(dtypes))
+        positional, named = self._with_dtype(op, values, output.dtype)
         through(partial(self.functions[op.name], *positional, **named))
 
     def _with_dtype(self, op: Op, values: list[Any], dtype: Any) -> tuple[list[Any], Args]:
