@@ -12,7 +12,10 @@ RECORDED = REPORTS / "recorded"
 SUMMARY = provenance.ROOT / "docs/coverage-summary.md"
 KEPT = [
     plan.results("cuda"),
-    *(REPORTS / f"{name}.json" for name in ("peers", "evidence", "bench", "bench-cuda")),
+    *(
+        REPORTS / f"{name}.json"
+        for name in ("peers", "evidence", "mutation", "bench", "bench-cuda")
+    ),
 ]
 
 
