@@ -1,4 +1,4 @@
-"""Scratch memory, which the suite does not guard, and of which a small device needs little."""
+"""What the default run misses on the small emulated device: scratch memory and huge sizes."""
 
 import ctypes
 import mmap
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from refops.cuda import emulated
-from refops.cuda.device import THREADS
+from refops.cuda.device import THREADS, Block, Kernel
 from refops.cuda.ops import TILE
 
 
@@ -40,3 +40,12 @@ def test_a_grid_may_leave_more_partial_sums_than_a_block_has_threads():
     y = np.empty_like(x)
     emulated.rms_norm_vector(x, 3.0, 0.0, 0.0, y)
     assert (y == 3).all()
+
+
+def test_a_tile_is_whole_with_more_elements_after_it_than_32_bits_count():
+    # One block of this kernel touches the first tile alone.
+    x, y = np.ones(TILE, np.float32), np.zeros(TILE, np.float32)
+    kernel = Kernel("rms_norm", "vector_cooperative", (4, x.dtype))
+    arguments = (TILE * 2**22, x, 1.0, 0.0, 0.0, y, emulated.host.scratch(1))
+    emulated.host.launch(kernel, 1, Block(THREADS), arguments, cooperative=True)
+    assert (y == 2**11).all()

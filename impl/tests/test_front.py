@@ -206,6 +206,11 @@ def test_a_dtype_must_be_one_that_the_op_has(op, name, value):
     assert_refused(op, arguments(op) | {name: value}, name)
 
 
+def test_none_is_not_taken_for_fp64():
+    call = arguments("rms_norm_strided") | {"x": Tensor(np.ones((2, 4, 3))), "compute": None}
+    assert_refused("rms_norm_strided", call, "compute is None")
+
+
 @pytest.mark.parametrize("op", ROW_OPS)
 def test_a_row_op_takes_any_rank_and_a_vector_any_shape(op):
     call = arguments(op)
@@ -213,6 +218,15 @@ def test_a_row_op_takes_any_rank_and_a_vector_any_shape(op):
         if isinstance(shape, tuple):
             call[name].array = call[name].array.reshape((2, 1, 4) if len(shape) == 2 else (2, 2))
     assert result(op, call) == result(op, arguments(op))
+
+
+@pytest.mark.parametrize("op", ROW_OPS)
+def test_rows_of_no_elements_may_have_any_rank(op):
+    call = arguments(op)
+    for name, shape in CALLS[op].items():
+        if isinstance(shape, tuple):
+            call[name].array = call[name].array[None, ..., :0]
+    assert not any(result(op, call))
 
 
 @pytest.mark.parametrize("op", [*ROW_OPS, "rms_norm_vector", "rms_norm_strided"])

@@ -136,7 +136,9 @@ class Trials:
         hinted = self._steps(item for item in self.items if hint.startswith(_prefix(*item)))
         likely = reached([*(step for step in hinted if step.name == hint), *self.killers])
         core = reached(self.core)
-        fate, killer = self._forked(mutant, likely[:_RECENT_KILLERS] + core, tests=True)
+        fate, killer = self._forked(mutant, likely[:_RECENT_KILLERS], tests=False)
+        if fate == "survived":  # afresh, since an op's first call takes a path of its own
+            fate, killer = self._forked(mutant, core, tests=True)
         if fate == "survived" and every_dtype:
             ops = {step.call.op for step in core}
             rest = (i for i in self.items if i[0].op in ops and i[1] not in i[0].op.core)

@@ -39,6 +39,7 @@ struct alignas(Bits<sizeof(T) * N>) Pack {
 
 template <int N, class T>
 __device__ Pack<T, N> load_pack(const T* address) {
+  static_assert(sizeof(Pack<T, N>) == sizeof(T[N]));
   return *reinterpret_cast<const Pack<T, N>*>(address);
 }
 
@@ -103,8 +104,8 @@ struct Share {
     Index column = first % matrix.width;
     const Index advance = step() % matrix.width;
 #pragma unroll
-    for (int p = 0; p < ELEMENTS / N; ++p) {
-      fragment.packs[p] = load_pack<N>(matrix.vector + column);
+    for (auto& pack : fragment.packs) {
+      pack = load_pack<N>(matrix.vector + column);
       column += advance;
       if (column >= matrix.width) column -= matrix.width;
     }
