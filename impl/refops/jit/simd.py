@@ -293,7 +293,13 @@ def stream(typing: Any, memory: Any, index: Any, lanes: Any) -> Definition:
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> None:
         address, v = _address(b, memory, *args[:2]), _narrow(b, memory, args[2])
-        instruction = b.store(v, address, align=min(LINE, LANES * memory.storage.itemsize))
+        # Without the fence, LLVM folds a narrowing to INT8 into the store, and drops the hint.
+        size = LANES * memory.storage.itemsize
+        floats = ir.VectorType(ir.FloatType(), size // 4)
+        v = call_external(
+            b, f"llvm.arithmetic.fence.v{floats.count}f32", floats, b.bitcast(v, floats)
+        )
+        instruction = b.store(v, b.bitcast(address, floats.as_pointer()), align=min(LINE, size))
         instruction.set_metadata("nontemporal", b.module.add_metadata([_INT(1)]))
 
     return types.void(memory, types.int64, lanes), emit

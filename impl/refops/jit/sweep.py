@@ -58,13 +58,15 @@ def sweep(
         k = lanes_to_boundary(y, i)
         if k:
             store(y, i, k, values(0, k))
-        if ahead:
-            while k + LANES <= count:
-                prefetch(inputs[0], i + k + ahead)
-                stream(y, i + k, values(k, LANES))
-                k += LANES
+    else:
+        ahead = 0
     while k + LANES <= count:
-        store(y, i + k, LANES, values(k, LANES))
+        v = values(k, LANES)
+        if ahead:
+            stream(y, i + k, v)
+            prefetch(inputs[0], i + k + ahead)
+        else:
+            store(y, i + k, LANES, v)
         k += LANES
     if k < count:
         store(y, i + k, count - k, values(k, count - k))
