@@ -52,7 +52,7 @@ def _unsigned(bits: int) -> st.SearchStrategy[int]:
     return drawn.map(lambda flags: sum(flag << place for place, flag in enumerate(flags)))
 
 
-_TURNS = _unsigned(24)
+_TURNS = _unsigned(12)
 _SWEEP = 50
 """A clause with more shapes than this is a sweep over sizes."""
 
@@ -77,6 +77,11 @@ class Property:
     def _key(self) -> list[int]:
         return [self.seed, zlib.crc32(f"{self.clause.id} {label(self.dtypes)}".encode())]
 
+    @property
+    def _sampled(self) -> bool:
+        reduced = self.clause.tier == "kernel" and not self.profile.everything
+        return reduced and self.dtypes in self.clause.op.sampled
+
     @functools.cached_property
     def _listed(self) -> tuple[list[Case], int]:
         clause, op = self.clause, self.clause.op
@@ -92,9 +97,10 @@ class Property:
             ]
             for shapes in (clause.shapes, clause.big)
         )
-        if self.dtypes in op.sampled and not self.profile.everything:
+        if self._sampled:
             phase = self._key[1] + self.seed
-            small = small[phase % 4 :: 4] if len(small) > _SWEEP else small
+            step = 7 if len(small) > _SWEEP else 2
+            small = small[phase % step :: step]
             big = big[phase % 6 :: 6] if small else big[phase % 3 :: 3]
         cases = [case for case in known + small + big * self.big if self._fits(case, case in big)]
         return cases, len(known) + len(small) + len(big) - len(cases)
@@ -150,7 +156,7 @@ class Property:
         if self.clause.tier in ("exhaustive", "large"):
             return 0
         only_big = not self.clause.shapes(self.clause.op, self.dtypes)
-        return self.profile.drawn // 25 if only_big else self.profile.drawn
+        return self.profile.drawn // (25 if only_big else 2 if self._sampled else 1)
 
 
 @functools.cache

@@ -6,8 +6,8 @@ import numpy as np
 
 from opconform.clauses import pointwise
 from opconform.inputs import shapes, values
-from opconform.inputs.draw import Draw
-from opconform.numerics.formats import FP32, Array, wide
+from opconform.inputs.draw import ORDINARY, Draw
+from opconform.numerics.formats import Array, wide
 from opconform.numerics.intervals import Exact, Formula
 from opconform.spec import Call, Op
 
@@ -46,12 +46,11 @@ def add(op: Op, operation: np.ufunc) -> None:
     def period(draw: Draw) -> shapes.Shape:
         return min(draw.dims[0], _PERIOD), draw.dims[1]
 
-    @op.clause(big=shapes.listed((67, 4096)))
+    @op.clause(big=shapes.threaded)
     def final_rounding(draw: Draw) -> Call:
         """The FP32 result is rounded once, to nearest with ties to even."""
-        args = draw.windows({left: (-3, 3), right: draw.cycle((-3, 3), (-10, -3))})
-        if operation is np.add:
-            args[right] = draw.between(right, *draw.cycle((-3, 3), (-26, 0)))
+        smaller = (-26, 0) if operation is np.add else (-10, -3)
+        args = draw.windows({left: ORDINARY, right: draw.cycle(ORDINARY, smaller)})
         short = {name: values.shortened(draw.rng, draw.fmt(name), a) for name, a in args.items()}
         fmt = draw.fmt(left)
         return confined(draw, short[left], short[right], fmt.min_normal, fmt.max)
@@ -91,7 +90,7 @@ def add(op: Op, operation: np.ufunc) -> None:
             tiny = values.subnormals(draw.rng, fmt, draw.shape(right)[-1:])
             second = values.blend(draw.rng.random(tiny.shape) < 0.3, tiny, second)
             target *= draw.rng.choice([1, 2.0**fmt.precision], shape)
-        return aimed(draw, second, target, FP32.min_subnormal**2, fmt.max)
+        return aimed(draw, second, target, 0.0, fmt.max)
 
     @op.clause(big=shapes.fast_paths)
     def signed_zero(draw: Draw) -> Call:

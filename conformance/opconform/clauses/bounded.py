@@ -1,12 +1,12 @@
 """Clauses on magnitudes for the bounded ops. Each op gives the windows that suit its formula."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from opconform.inputs import shapes
 from opconform.inputs.draw import Draw, Window, ruled
 from opconform.numerics.formats import FP16
-from opconform.spec import Args, Call, Op
+from opconform.spec import Args, Call, Dtypes, Op
 
 Windows: TypeAlias = Mapping[str, Window]
 
@@ -36,7 +36,7 @@ def add(
         alike = draw.cycle(*options, None, None, None)
         return {name: alike or draw.pick(*options) for name in names}
 
-    def fp16_output(dtypes: Any) -> bool:
+    def fp16_output(dtypes: Dtypes) -> bool:
         return op.outputs[0].format(dtypes) is FP16
 
     power = str(end).translate(str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹"))
@@ -44,7 +44,7 @@ def add(
     @op.clause(
         f"The bound holds for every normal input of magnitude 2⁻{power} to 2{power}.",
         shapes=shapes.joined(shapes.spread, shapes.spread),
-        big=shapes.listed((67, 4096)),
+        big=shapes.threaded,
     )
     def range(draw: Draw) -> Call:
         if not fp16_output(draw.dtypes):

@@ -1,5 +1,6 @@
 """The clauses that the four RMSNorm ops share."""
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -59,7 +60,7 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call)
         x = rows.exactly_summable(draw)  # which may be dense at any width
         return sharpen(draw, ruled(draw.call(x=x).having(x=x), exact_sums=True))
 
-    @op.clause(big=shapes.listed((67, 4096)))
+    @op.clause(big=shapes.threaded)
     def zero_row(draw: Draw) -> Call:
         """A row of zeros has r = 1/√eps. So it follows the formula when eps > 0, and gives NaN
         when eps is 0."""
@@ -71,8 +72,8 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call)
     def nan(draw: Draw) -> Call:
         """A NaN in x spoils its own row and no other. A NaN in any input reaches just the outputs
         whose formula holds it, even beside a zero."""
-        name, zeroed = draw.cycle("x", *others, "x"), draw.pick("x", *others)
-        args = {zeroed: draw.full(zeroed, 0)} if draw.turn % 3 == 2 else {}
+        name, zeroed = draw.cycle(*itertools.product(["x", *others], [None, "x", *others]))
+        args = {zeroed: draw.full(zeroed, 0)} if zeroed else {}
         if name == "x":
             return rows.marked(draw, draw.call(**args), values.nans)
         return draw.call(**args | {name: _sprinkled(draw, name, values.nans)})
@@ -103,7 +104,7 @@ def add_forward(op: Op, scale: str, bias: str | None) -> None:
 
     if bias:
 
-        @op.clause(big=shapes.listed((67, 4096)))
+        @op.clause(big=shapes.threaded)
         def cancellation(draw: Draw) -> Call:
             """The bias is added before the final rounding, so it may cancel the product."""
             x = wide(draw.ordinary("x"))

@@ -83,6 +83,9 @@ thread_splits = listed((2, 20487), (255, 257), (128, 512), (131, 1031), (1027, 1
 
 many_elements = listed((514, 4096), (1027, 1031), (1, 2**20 + 37))
 
+threaded = listed((67, 4096))
+"""Enough work for a kernel to split among threads."""
+
 fast_paths = listed((129, 8192))
 """Past the size at which a kernel may take another path, with its own handling of values."""
 

@@ -58,7 +58,7 @@ def coefficients(draw: Draw) -> Call:
     return draw.call(a=drawn if a is None else a, b=other if b is None else b)
 
 
-@op.clause(big=shapes.listed((67, 4096)))
+@op.clause(big=shapes.threaded)
 def scalar_precision(draw: Draw) -> Call:
     """a and b are FP32, and are neither rounded to the storage dtype nor to a round number."""
     y, near = draw.between("y", 6, 10), 1 + draw.between("a", -18, -11)
@@ -66,7 +66,7 @@ def scalar_precision(draw: Draw) -> Call:
     return draw.call(y=y, x=y, a=draw.full("a", a), b=draw.full("b", b))
 
 
-@op.clause(big=shapes.listed((67, 4096)))
+@op.clause(big=shapes.threaded)
 def final_rounding(draw: Draw) -> Call:
     """Only the store rounds, so the products may cancel, or be too large for the storage dtype."""
     y, a = draw.between("y", *draw.cycle((3, 9), (14, 16))), draw.between("a", 1, 2)

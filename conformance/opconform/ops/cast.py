@@ -115,9 +115,7 @@ def final_rounding(draw: Draw) -> Call:
     return draw.call(src=_from_pool(draw, "final_rounding"))
 
 
-@op.clause(
-    only=lambda dtypes: dtypes[0] is FP32 and dtypes[1] is not FP32, big=shapes.listed((67, 4096))
-)
+@op.clause(only=lambda dtypes: dtypes[0] is FP32 and dtypes[1] is not FP32, big=shapes.threaded)
 def sticky_bits(draw: Draw) -> Call:
     """Every bit of src counts: any one of them takes a value off a tie."""
     dst = draw.fmt("dst")

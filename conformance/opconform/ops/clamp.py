@@ -56,7 +56,7 @@ def final_rounding(draw: Draw) -> Call:
     return draw.call(y=y, **_ordered(*bounds.tolist()))
 
 
-@op.clause(big=shapes.listed((67, 4096)))
+@op.clause(big=shapes.threaded)
 def crossed_bounds(draw: Draw) -> Call:
     """When lo is above hi, or equal to it, every value becomes hi."""
     bounds = _ordered(draw.ordinary("lo"), draw.ordinary("hi"))

@@ -47,7 +47,7 @@ def _cancelling(draw: Draw, scale: Array) -> Args:
     return {"x": draw.full("x", x), "scale": scale, "shift": shift}
 
 
-@op.clause(big=shapes.listed((67, 4096)))
+@op.clause(big=shapes.threaded)
 def final_rounding(draw: Draw) -> Call:
     """Only the store rounds: neither 1 + scale nor the product is held in the storage dtype."""
     if draw.turn % 4 == 3:  # a product too large for FP16, which the shift brings back

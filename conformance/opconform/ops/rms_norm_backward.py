@@ -37,15 +37,13 @@ def _dx(call: Call, rows: Rows) -> Formula:
     p, magnitude, k = sums(terms, x, gamma, dy, axis=1)
     k = call.rules.roundings(k)
     p_error = np.abs(p) * (3 * rows.rho + 8 * U) + gamma_n(k + 3) * magnitude
-    beyond = rows.beyond + unjudged(k > MOST_TERMS)
+    beyond, lost = rows.beyond + unjudged(k > MOST_TERMS), np.zeros_like(p)
     if call.rules.any_data:
         # P may be summed as it is, or as r·P from x·r.
         (most,) = sums(lambda *factors: (reach(*factors),), x, gamma, dy, axis=1)
         most = most * reach(finite(r))
         lost = 4 * FP32.min_subnormal * most * reach(finite(1 / r))
         beyond = beyond + overflows(most)
-    else:
-        lost = 0.0
 
     def bound(
         x: Array,
@@ -153,7 +151,7 @@ def accumulates(draw: Draw) -> Call:
     return call.having(dgamma=draw.full("dgamma", np.where(np.abs(total) > 2**-10, -total, 1)))
 
 
-@op.clause(big=shapes.listed((67, 4096)))
+@op.clause(big=shapes.threaded)
 def final_rounding(draw: Draw) -> Call:
     """Only the store rounds dx, so its two terms may cancel."""
     x, gamma = draw.ordinary("x"), draw.ordinary("gamma")

@@ -98,7 +98,7 @@ def strides(draw: Draw) -> Call:
     return draw.call()
 
 
-@op.clause(big=shapes.listed((67, 4096)))
+@op.clause(big=shapes.threaded)
 def optional_arguments(draw: Draw) -> Call:
     """bias and inv_rms may each be left out."""
     call = draw.call(bias=draw.ordinary("bias"))
