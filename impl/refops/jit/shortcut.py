@@ -249,7 +249,8 @@ def admit(name: str, args: Sequence[Any]) -> None:
     op, calls = _OPS[name], _admitted[name]
     if len(calls) >= _MOST_CALLS:
         return
-    values, codes, item_sizes = [], [0] * len(op.roles), [0] * len(op.roles)
+    values: list[Any] = []
+    codes, item_sizes = [0] * len(op.roles), [0] * len(op.roles)
     for k, (arg, role) in enumerate(zip(args, op.roles, strict=False)):
         if role & _FORM == _SCALAR:
             value, codes[k] = 0.0, _FLOAT
