@@ -19,8 +19,8 @@ listed or `--every-dtype` is given. Fewer calls can only leave more survivors.
   that takes a second of CPU time more than 50 times what it took unchanged.
 - `declined`: it turns down a dtype, which the suite reports as unsupported and not as passed.
 - `unit_tested`: the clauses pass it and refops's own tests fail it. Those cover what the contract
-  leaves open, such as the choice of back end or a non-contiguous array, and the scratch memory of a
-  device with more blocks than the emulated one.
+  leaves open, such as the choice of back end or a non-contiguous array, and what the small emulated
+  device hides: reads past scratch memory, hundreds of blocks, and more than 2³¹ elements.
 - `trapped`: it indexes past a CUDA thread's own array, and UBSan's bounds check stops it before any
   clause fails. The sanitizer run has that check, and the default run does not.
 - `not_built`: it does not compile or import.

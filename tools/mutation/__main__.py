@@ -28,7 +28,8 @@ def _digest(target: Target) -> str:
             *SUITE,
             *(f"conformance/opconform/{name}" for name in judges),
             *(f"tools/mutation/{name}" for name in tool),
-            *(target.sources if target.port == "refops" else [*home, "impl/refops/dtypes.py"]),
+            *home,
+            "impl/refops/dtypes.py",
             *(test for test in target.tests if test.endswith(".py")),
         ]
     )
@@ -50,6 +51,7 @@ def main() -> int:
     chosen = [file for file in sources if any(map((ROOT / file).is_relative_to, asked))]
     listed = {key: why for key, why in ledger.read_listed(SURVIVORS).items() if key[0] in chosen}
     stamp = provenance.stamp([*sources, *SUITE], ["hypothesis", "tree-sitter"])
+    digests = {target: _digest(target) for target in everything}
 
     # A process for each target keeps its recorded calls out of the others' forks.
     with ProcessPoolExecutor(len(everything), multiprocessing.get_context("fork")) as pool:
@@ -60,9 +62,12 @@ def main() -> int:
                 for mutant in target.mutants()
                 if mutant.file in chosen
             }
-            where = (_digest(target), ROOT / "reports/mutation", Selection())
+            where = (digests[target], ROOT / "reports/mutation", Selection())
             jobs[target.name] = pool.submit(ledger.settle, target, own, *where)
         found = {name: job.result() for name, job in jobs.items()}
+    # Each mutant reads the unit tests anew, and one that fails for another reason kills it.
+    if edited := [t.name for t in everything if found[t.name] and _digest(t) != digests[t]]:
+        sys.exit(f"the sources, suite or tests of {' and '.join(edited)} changed during the run")
 
     report = ledger.summary(found, listed)
     if chosen == sources:
