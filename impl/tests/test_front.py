@@ -340,10 +340,9 @@ def test_one_device_tensor_may_be_two_arguments(cuda):
     assert calls == [2, 3, 3]
 
 
-def test_the_shortcut_is_set_up_by_jit_calls_alone_and_admits_no_call_unseen(cuda, monkeypatch):
+def test_the_shortcut_is_set_up_by_jit_calls_alone(cuda, monkeypatch):
     steps = []
-    monkeypatch.setattr("refops.jit.shortcut.admit", lambda *_: steps.append("admit"))
-    monkeypatch.setattr("refops.jit.shortcut.connect", lambda *_: steps.append("connect"))
+    monkeypatch.setattr("refops.jit.shortcut._compiled", lambda _: steps.append("connect") or id)
     cast = with_shortcut(refops.cast.__wrapped__)
     cast(Tensor(DeviceArray(2, np.float32)), Tensor(), np.float32)
     cast(Tensor(), Tensor(), np.float32, **SCALAR)

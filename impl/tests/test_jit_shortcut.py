@@ -1,5 +1,7 @@
 """The compiled shortcut must do what the front does, or else nothing."""
 
+import contextlib
+import functools
 import itertools
 
 import numpy as np
@@ -9,7 +11,7 @@ import refops
 from refops import Error, Tensor, jit
 from refops.jit import shortcut
 from refops.jit.pool import POOL
-from refops.shortcut import DECLINED, DONE, NEW_TYPES
+from refops.shortcut import DECLINED, DONE, UNKNOWN
 
 F32 = np.dtype(np.float32)
 MATRIX, VECTOR = (2, 4), (4,)
@@ -56,11 +58,19 @@ def by_front(op, args):
     return state(args)
 
 
-def taken(op, make):
-    """Whether the shortcut takes `make()`. It must leave it as the front would, or untouched."""
+def taken(op, make, warmed_by=None):
+    """Whether the shortcut takes `make()` once it has been shown two calls.
+
+    It must leave the arguments as the front would, or else untouched.
+    """
+    known = shortcut.Shortcut()
+    for args in (warmed_by or (lambda: arguments(op)))(), make():
+        if known.attempt(tuple(args)) == UNKNOWN:
+            with contextlib.suppress(Error, TypeError):
+                known.learn(getattr(refops, op).__wrapped__, tuple(args))
     args = make()
     before = state(args)
-    done = shortcut.connect(op)(tuple(args)) == DONE
+    done = known.attempt(tuple(args)) == DONE
     assert state(args) == (by_front(op, make()) if done else before)
     return done
 
@@ -95,7 +105,6 @@ ARRAY_CHANGES = [
 
 @each_op
 def test_one_argument_changed(op):
-    admit(op, lambda: arguments(op))
     assert taken(op, lambda: arguments(op))
     for k, arg in enumerate(arguments(op)):
         others = [lambda _, v=v: v for v in (None, 1, "1", np.float16, np.ones(4, F32))]
@@ -109,6 +118,16 @@ def test_one_argument_changed(op):
 
 
 @each_op
+def test_a_known_signature_runs_on_the_new_arrays_and_scalars(op):
+    def other():
+        """Its scalars are all equal, so that only their order tells them apart."""
+        args = [1.0 if isinstance(arg, float) else arg for arg in arguments(op)]
+        return [Tensor(arg.array * 2) if isinstance(arg, Tensor) else arg for arg in args]
+
+    assert taken(op, lambda: arguments(op), warmed_by=other)
+
+
+@each_op
 def test_two_arguments_at_every_distance(op):
     def placed(j, k, distance):
         args, memory = arguments(op), ramp(32)
@@ -117,11 +136,11 @@ def test_two_arguments_at_every_distance(op):
             tensor.array = memory[start:].view(was.dtype)[: was.size].reshape(was.shape)
         return args
 
-    admit(op, lambda: arguments(op))
     tensors = [k for k, arg in enumerate(CALLS[op]) if isinstance(arg, tuple)]
     for (j, k), distance in itertools.product(itertools.combinations(tensors, 2), range(-9, 10)):
         legal = by_front(op, placed(j, k, distance)) != "refused"
-        assert taken(op, lambda: placed(j, k, distance)) == legal  # noqa: B023
+        done = taken(op, functools.partial(placed, j, k, distance))
+        assert done == legal if abs(distance) in (0, 9) else legal or not done
 
 
 def test_changes_to_a_wrapped_array_are_seen():
@@ -139,10 +158,14 @@ def test_changes_to_a_wrapped_array_are_seen():
 
 
 def test_a_tensor_without_a_numpy_array_is_declined():
-    tensor, attempt = Tensor.__new__(Tensor), shortcut.connect("clamp")
+    tensor, attempt = Tensor.__new__(Tensor), shortcut.Shortcut().attempt
     assert attempt((tensor, 0.0, 1.0)) == DECLINED
     tensor._array = [1.0]
     assert attempt((tensor, 0.0, 1.0)) == DECLINED
+
+
+def test_a_signature_too_long_to_hold_is_declined():
+    assert not taken("clamp", lambda: [Tensor(ramp((1,) * 30)), 2.0, 5.0])
 
 
 def test_plain_calls_need_no_python_kernel_however_they_are_spelled(monkeypatch):
@@ -161,7 +184,6 @@ def test_eps_is_fp32_under_fp64_compute():
         x, one = np.zeros((1, 1, 1)), np.ones(1)
         return *map(Tensor, (x, one, one)), 0.1, Tensor(x.copy()), Tensor(x[0].copy()), np.float64
 
-    admit("rms_norm_strided", make)
     assert taken("rms_norm_strided", make)
 
 
@@ -180,24 +202,20 @@ def test_a_shape_that_needs_preparing_goes_to_the_kernel_port(op, shape, plain):
             Tensor(ramp({MATRIX: shape, VECTOR: shape[1]}[a])) if a != 0.5 else a for a in CALLS[op]
         ]
 
-    admit(op, lambda: arguments(op))
     assert taken(op, make) == plain
 
 
 def test_a_call_that_has_to_wake_helpers_goes_to_the_kernel_port(monkeypatch):
-    admit("clamp", lambda: arguments("clamp"))
+    monkeypatch.setattr(POOL, "threads", 2)
     for threads in 1, 2:
-        pool = type(POOL)(threads)
+        pool = type(POOL)(threads)  # whose helpers nothing wakes
         monkeypatch.setattr(shortcut, "POOL", pool)
         assert taken("clamp", lambda: [Tensor(ramp(1 << 17)), 2.0, 5.0]) == (threads == 1)
 
 
-def test_ever_new_spellings_of_a_dtype_do_not_grow_the_plan(monkeypatch):
-    monkeypatch.setitem(shortcut._admitted, "cast", {})
-    monkeypatch.setattr(shortcut, "_MOST_CALLS", 2)
-    outcomes = []
-    for dtype in "f4", "float32", "single":
-        args = (*arguments("cast")[:2], dtype)
-        shortcut.admit("cast", args)
-        outcomes.append(shortcut.connect("cast")(args))
-    assert outcomes == [DONE, DONE, NEW_TYPES]
+def test_the_oldest_signature_makes_way():
+    known, last = shortcut.Shortcut(), shortcut.MOST_SIGNATURES + 1
+    calls = [(Tensor(ramp(size)), 2.0, 5.0) for size in range(1, last + 1)]
+    for args in calls:
+        known.learn(refops.clamp.__wrapped__, args)
+    assert [known.attempt(args) for args in calls] == [UNKNOWN] + [DONE] * (last - 1)

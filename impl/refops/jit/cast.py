@@ -23,9 +23,6 @@ _CONVERT = Kernel(map_rows, _unchanged)
 _COPY = Kernel(_copy_part, dtypes=FLOATS_AND_INT8)
 
 
-def converter(src: Array, dst: Array) -> Kernel:
-    return _COPY if src.dtype == dst.dtype else _CONVERT
-
-
 def cast(src: Array, dst: Array) -> None:
-    converter(src, dst).run((src.dtype, dst.dtype), 1, src.size, src.size, dst, src)
+    kernel = _COPY if src.dtype == dst.dtype else _CONVERT
+    kernel.run((src.dtype, dst.dtype), 1, src.size, src.size, dst, src)

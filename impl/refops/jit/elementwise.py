@@ -33,28 +33,28 @@ def _above(x: Lanes, t: float) -> Lanes:
     return if_greater(x, t, 1, 0)
 
 
-CLAMP = Kernel(map_rows, _clamped)
-MUL = Kernel(map_rows, product)
-DIV = Kernel(map_rows, _quotient)
-AXPBY = Kernel(map_rows, _combination)
-THRESHOLD = Kernel(map_rows, _above, FLOATS_AND_INT8)
+_CLAMP = Kernel(map_rows, _clamped)
+_MUL = Kernel(map_rows, product)
+_DIV = Kernel(map_rows, _quotient)
+_AXPBY = Kernel(map_rows, _combination)
+_THRESHOLD = Kernel(map_rows, _above, FLOATS_AND_INT8)
 
 
 def clamp(y: Array, lo: float, hi: float) -> None:
-    CLAMP.run(y.dtype, 1, y.size, y.size, y, y, float(lo), float(hi))
+    _CLAMP.run(y.dtype, 1, y.size, y.size, y, y, float(lo), float(hi))
 
 
 def mul_inplace(y: Array, x: Array) -> None:
-    MUL.run((y.dtype, x.dtype), 1, y.size, y.size, y, y, x)
+    _MUL.run((y.dtype, x.dtype), 1, y.size, y.size, y, y, x)
 
 
 def div_inplace(y: Array, x: Array) -> None:
-    DIV.run((y.dtype, x.dtype), 1, y.size, y.size, y, y, x)
+    _DIV.run((y.dtype, x.dtype), 1, y.size, y.size, y, y, x)
 
 
 def axpby_inplace(y: Array, x: Array, a: float, b: float) -> None:
-    AXPBY.run((y.dtype, x.dtype), 1, y.size, y.size, y, y, x, float(a), float(b))
+    _AXPBY.run((y.dtype, x.dtype), 1, y.size, y.size, y, y, x, float(a), float(b))
 
 
 def threshold_u8(x: Array, t: float, y: Array) -> None:
-    THRESHOLD.run((x.dtype, y.dtype), 1, x.size, x.size, y, x, float(t))
+    _THRESHOLD.run((x.dtype, y.dtype), 1, x.size, x.size, y, x, float(t))

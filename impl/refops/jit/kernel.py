@@ -36,11 +36,11 @@ class Kernel:
         try:
             task = self._tasks[key]
         except KeyError:
-            task = self._tasks[key] = self.task(*args)
+            task = self._tasks[key] = self._task(*args)
         size = args[0]
         POOL.run(task, size, step(size, unit, POOL.threads), args)
 
-    def task(self, *args: Any) -> int:
+    def _task(self, *args: Any) -> int:
         """The address of the C function for arguments of these types."""
         dtypes = [arg.dtype for arg in args if type(arg) not in _NUMBERS]
         require(self._dtypes, *dtypes)

@@ -18,7 +18,7 @@ from refops.tensor import Tensor
 
 Words: TypeAlias = Any  # a pointer to 64-bit words
 WORDS = types.CPointer(types.int64)
-MOST_WORDS = 16
+MOST_WORDS = 32
 _INT, _WORD = ir.IntType(32), ir.IntType(64)
 
 # Which word of an object holds what: a float's value, a tuple's length and items, and the array in
@@ -27,7 +27,7 @@ VALUE = LENGTH = ARRAY = object.__basicsize__ // 8
 ITEMS = tuple.__basicsize__ // 8
 # From NumPy's ndarraytypes.h, whose layouts are part of its ABI. RANK and FLAGS are C ints.
 DATA, RANK, SHAPE, _STRIDES, _BASE, DTYPE, FLAGS = range(VALUE, VALUE + 7)
-DTYPE_CODE = VALUE + 1  # kind, byte order and type number
+DTYPE_CODE, ITEM_SIZE = VALUE + 1, VALUE + 3  # the code is kind, byte order and type number
 C_INT = 0xFFFF_FFFF
 READABLE = 0x0001 | 0x0100  # C-contiguous and aligned
 WRITABLE = READABLE | 0x0400
@@ -94,6 +94,13 @@ def _instance_test(cls: type) -> Any:
 
 
 is_int, is_float, is_array, is_tensor = map(_instance_test, (int, float, np.ndarray, Tensor))
+
+
+@inline
+def array_in(item: Words) -> int:
+    """The address of a tensor's NumPy array, or 0 for anything else."""
+    found = is_tensor(item) and item[ARRAY] and is_array(words_at(item[ARRAY]))
+    return int(item[ARRAY]) if found else 0
 
 
 @inline

@@ -10,7 +10,8 @@ import contextlib
 import functools
 import os
 import threading
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -45,7 +46,6 @@ _IDLE_YIELDS = 1000  # about 0.2 ms, after which a helper sleeps
 _PATIENT_SPINS = 200_000  # about 0.1 ms, after which the caller offers its core
 
 
-@inline
 def step(size: int, unit: int, threads: int) -> int:
     """The elements in each part but the last."""
     if size < THREADED:
@@ -147,6 +147,30 @@ def _helper() -> Any:
     return compile_function(_help, (types.int64, types.int64), nogil=True)
 
 
+class Launch(NamedTuple):
+    task: int
+    size: int
+    step: int
+    arguments: tuple[Any, ...]
+
+
+class _Recorder(threading.local):
+    launches: list[Launch] | None = None
+
+
+_RECORDER = _Recorder()
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Launch]]:
+    """Gives the launches that this thread makes meanwhile."""
+    _RECORDER.launches = []
+    try:
+        yield _RECORDER.launches
+    finally:
+        _RECORDER.launches = None
+
+
 class Pool:
     """A caller and `threads - 1` helpers, which start when first needed."""
 
@@ -168,6 +192,8 @@ class Pool:
 
     def run(self, task: int, size: int, step: int, arguments: tuple[Any, ...]) -> None:
         """Calls the task on each `step` elements of `size`."""
+        if _RECORDER.launches is not None:
+            _RECORDER.launches.append(Launch(task, size, step, arguments))
         if step < size:
             self._wake(min(self.threads - 1, (size - 1) // step))
         if size and not _leader()(self.board, task, size, step, arguments):

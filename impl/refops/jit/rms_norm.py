@@ -32,8 +32,8 @@ from refops.jit.simd import (
 )
 from refops.jit.sweep import Formula, look_ahead, sweep
 
-LONG = 2 * THREADED  # elements from which threads share a lone row
-NOTHING = {compute: np.empty(0, compute) for compute in COMPUTE}  # for an array that is left out
+_LONG = 2 * THREADED  # elements from which threads share a lone row
+_NOTHING = {compute: np.empty(0, compute) for compute in COMPUTE}  # for an array that is left out
 _row_on_stack = stack_of(SMALL + 3 * LANES)
 _ROWS_AT_ONCE = 8  # added in registers before their sum goes back to memory
 _COLUMNS_AT_ONCE = 128  # the fewest for a thread, so that it reads several whole cache lines
@@ -259,10 +259,10 @@ def _backward_rows(
             store(dgamma, j, width - j, v)
 
 
-FORWARD = Kernel(_rows, _scaled)
-VECTOR = Kernel(_rows, _shifted)
-STRIDED_ROWS = Kernel(_rows, _shifted, FLOATS_AND_FP64)
-BACKWARD = Kernel(_backward_rows, _gradient)
+_FORWARD = Kernel(_rows, _scaled)
+_VECTOR = Kernel(_rows, _shifted)
+_STRIDED_ROWS = Kernel(_rows, _shifted, FLOATS_AND_FP64)
+_BACKWARD = Kernel(_backward_rows, _gradient)
 _SQUARES = Kernel(_part_squares, dtypes=FLOATS_AND_FP64)
 _STRIDED_SLABS = Kernel(_slabs, _shifted, FLOATS_AND_FP64)
 _STRIDED_COLUMNS = Kernel(_columns, _shifted, FLOATS_AND_FP64)
@@ -270,8 +270,8 @@ _STRIDED_COLUMNS = Kernel(_columns, _shifted, FLOATS_AND_FP64)
 
 def _normalise(rows: Kernel, key: Any, width: int, y: Array, x: Array, *rest: Any) -> None:
     """`rest` ends with inv_rms, whose dtype is the compute type."""
-    size, unit, known = x.size, width, NOTHING[rest[-1].dtype]
-    if size == width >= LONG:  # threads can share a lone row only once its sum is known
+    size, unit, known = x.size, width, _NOTHING[rest[-1].dtype]
+    if size == width >= _LONG:  # threads can share a lone row only once its sum is known
         each = step(size, 1, POOL.threads)
         unit, known = 1, np.empty(-(-size // each), known.dtype)
         _SQUARES.run((x.dtype, known.dtype), 1, size, each, x, known)
@@ -282,13 +282,13 @@ def _normalise(rows: Kernel, key: Any, width: int, y: Array, x: Array, *rest: An
 
 def rms_norm_forward(x: Matrix, gamma: Vector, eps: float, y: Matrix) -> None:
     key = x.dtype, gamma.dtype, y.dtype
-    _normalise(FORWARD, key, gamma.size, y, x, gamma, float(eps), NOTHING[FP32])
+    _normalise(_FORWARD, key, gamma.size, y, x, gamma, float(eps), _NOTHING[FP32])
 
 
 def rms_norm_backward(
     x: Matrix, gamma: Vector, dy: Matrix, eps: float, dx: Matrix, dgamma: Vector
 ) -> None:
-    size, width, shared = x.size, gamma.size, NOTHING[FP32]
+    size, width, shared = x.size, gamma.size, _NOTHING[FP32]
     # Each part has a row of sums, so where there are rows enough it takes several.
     unit = width * 4 if size >= width * 4 * POOL.threads else width
     each = step(size, unit, POOL.threads)
@@ -296,12 +296,12 @@ def rms_norm_backward(
         shared = np.empty(LANES + -(-size // each) * _pitch(width), FP32)
         shared[:2] = 0
     key = x.dtype, gamma.dtype, dy.dtype, dx.dtype, dgamma.dtype
-    BACKWARD.run(key, unit, size, width, dx, x, gamma, dy, float(eps), dgamma, shared, each)
+    _BACKWARD.run(key, unit, size, width, dx, x, gamma, dy, float(eps), dgamma, shared, each)
 
 
 def rms_norm_vector(x: Vector, gamma: float, beta: float, eps: float, y: Vector) -> None:
     scalars = float(gamma), float(beta), float(eps)
-    _normalise(VECTOR, (x.dtype, y.dtype), x.size, y, x, *scalars, NOTHING[FP32])
+    _normalise(_VECTOR, (x.dtype, y.dtype), x.size, y, x, *scalars, _NOTHING[FP32])
 
 
 def rms_norm_strided(
@@ -316,10 +316,10 @@ def rms_norm_strided(
     require(COMPUTE, compute)
     _, inner, stride = x.shape
     bias = np.zeros(inner, scale.dtype) if bias is None else bias
-    inv_rms = NOTHING[compute] if inv_rms is None else inv_rms
+    inv_rms = _NOTHING[compute] if inv_rms is None else inv_rms
     key = x.dtype, scale.dtype, bias.dtype, y.dtype, inv_rms.dtype
     if stride == 1:
-        _normalise(STRIDED_ROWS, key, inner, y, x, scale, bias, float(eps), inv_rms)
+        _normalise(_STRIDED_ROWS, key, inner, y, x, scale, bias, float(eps), inv_rms)
         return
     args = x.size, inner, stride, float(eps), x, y, inv_rms, scale, bias
     if stride <= LANES:
