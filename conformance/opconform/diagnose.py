@@ -59,7 +59,7 @@ def _saturated(block: Block, old: Array) -> Array:
 
 
 def _swallowed(block: Block, old: Array) -> Array:
-    return np.asarray(block.ok | np.isnan(block.low) & np.isfinite(block.got) & (block.got != old))
+    return np.asarray(block.ok | np.isnan(block.low) & ~np.isnan(block.got) & (block.got != old))
 
 
 def _never_written(call: Call, outputs: Outputs) -> bool:
@@ -124,7 +124,7 @@ _GENERAL = [
     ),
     Diagnosis(
         "nan_swallowed",
-        "a NaN is swallowed: where the result should be NaN it is a number.",
+        "a NaN is swallowed: where the result should be NaN it is not.",
         _everywhere(_swallowed),
         ("nan", "formula"),
     ),

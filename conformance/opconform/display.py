@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opconform.judge import Judgement
-from opconform.numerics.formats import FORMAT_OF, FP32, FP64, Array, Format, wide
+from opconform.numerics.formats import FORMAT_OF, FP32, FP64, Array, Format, bits_of
 from opconform.spec import Call
 
 _SHOWN_ELEMENTS = 16
@@ -31,8 +31,13 @@ def describe_type(array: Array) -> str:
 def describe_array(array: Array) -> str:
     if not 0 < array.size <= _SHOWN_ELEMENTS:
         return describe_type(array)
-    formatter: Any = {"all": lambda value: number(value, FORMAT_OF[array.dtype])}
-    text = np.array2string(wide(array), sys.maxsize, separator=", ", formatter=formatter)
+    fmt = FORMAT_OF[array.dtype]
+
+    def shown(bits: Any) -> str:
+        value = float(bits.view(fmt.dtype))
+        return with_bits(value, fmt, int(bits)) if math.isnan(value) else number(value, fmt)
+
+    text = np.array2string(bits_of(array), sys.maxsize, separator=", ", formatter={"all": shown})
     return " ".join(text.split())
 
 

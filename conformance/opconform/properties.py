@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from opconform.inputs.draw import Draw
 from opconform.inputs.limits import Limits
-from opconform.inputs.shapes import Shape, fold
+from opconform.inputs.shapes import Shape, fold, paths
 from opconform.numerics.formats import FP32, Array
 from opconform.spec import Args, Call, Clause, Dtypes, Op, label
 
@@ -97,6 +97,7 @@ class Property:
             ]
             for shapes in (clause.shapes, clause.big)
         )
+        big += [Case(fold(op, shape, turn), turn) for shape, turn in paths(op, clause.paths)]
         if self._sampled:
             phase = self._key[1] + self.seed
             step = 7 if len(small) > _SWEEP else 2

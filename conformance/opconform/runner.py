@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +13,13 @@ from opconform import failures, waivers
 from opconform.errors import UsageError
 from opconform.explainer import SECONDS_PER_CLAUSE, Explainer, Failure, kept
 from opconform.inputs.shapes import fold
+from opconform.ops import OPS
 from opconform.ports.port import Port
 from opconform.properties import PROFILES, Case, Property, Stop
 from opconform.results import Result
 from opconform.selection import Selection
 from opconform.spec import Call, Clause, Dtypes, Op, label
-from opconform.violations import Violation, violation_in
+from opconform.violations import FATAL, Violation, violation_in
 
 HUNG_CLAUSES = 2
 """After so many of an op's clauses have hung, its others are not run."""
@@ -29,6 +30,7 @@ class _Trial:
     """What a clause's calls have shown so far."""
 
     port: Port
+    prelude: Callable[[Call], None] | None = None
     calls: int = 0
     accepted: bool = False
     refused: Failure | None = None
@@ -36,6 +38,8 @@ class _Trial:
 
     def check(self, call: Call) -> None:
         self.calls += 1
+        if self.prelude:
+            self.prelude(call)
         outcome = self.port.call(call)
         violation = violation_in(call, outcome)
         if violation is None:
@@ -64,6 +68,7 @@ class Runner:
         self.items = selection.items(library=port.declaration.kind == "library")
         self._explainer = Explainer(port) if explain else None
         self._plain_refusals: dict[tuple[Op, Dtypes], Failure | None] = {}
+        self._fatal: set[Op] = set()
         self._hung: defaultdict[Op, set[str]] = defaultdict(set)
 
     def verdict(self, clause: Clause, dtypes: Dtypes) -> Result:
@@ -94,7 +99,7 @@ class Runner:
         return _memory_shortage(held) if held.clause.tier == "large" else ""
 
     def _judge(self, held: Property, result: Result) -> None:
-        trial = _Trial(self.port)
+        trial = _Trial(self.port, self._call_relatives if held.clause.repeats > 1 else None)
         if self._explainer:
             self._explainer.seconds += SECONDS_PER_CLAUSE
         if held.clause.tier == "kernel" or not self._plain_refusal(held):
@@ -113,6 +118,17 @@ class Runner:
             result.status = "passed"
             if held.left_out:
                 result.reason = f"{held.left_out} of its inputs are {_why_left_out(held)}"
+
+    def _call_relatives(self, call: Call) -> None:
+        """Lets the other ops of the family leave behind what they will, at the same shape."""
+        rows_and_width = (1, *call.first.shape)[-2:]
+        for op in (OPS[name] for name in self.port.declaration.ops):
+            related = op.family and op.family == call.op.family and op is not call.op
+            if related and call.dtypes in op.dtypes and op not in self._fatal:
+                case = Case(fold(op, rows_and_width, 0), 0)
+                other = self.property(op.clauses["formula"], call.dtypes).call(case)
+                if self.port.call(other).raised in FATAL:  # which its own clauses report
+                    self._fatal.add(op)
 
     def _plain_refusal(self, held: Property) -> Failure | None:
         """Whether the port turns down a plain call, which all its other answers must agree with."""

@@ -116,6 +116,8 @@ class Clause:
     shapes: Shapes = shape_sets.spread
     big: Shapes = shape_sets.none
     """Further shapes, which a slow port is spared by default."""
+    paths: int = 0
+    """How many of its variants get the shapes of `shapes.paths`."""
     any_shape: bool = True
     """Whether Hypothesis may draw shapes beside those listed."""
     narrowable: bool = True
@@ -169,6 +171,8 @@ class Op:
     """Only the number of elements matters, not the shape."""
     may_alias: bool = False
     """`y` may be the very same array as `x`."""
+    family: str | None = None
+    """Ops of one family may share scratch memory in a port, so each is tried after the others."""
     domain: int = 40
     """A bounded op's inputs lie within 2**-domain and 2**domain."""
     ordinary: Callable[[Draw], Args] = lambda _: {}

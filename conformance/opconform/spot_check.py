@@ -93,7 +93,14 @@ def _named(what: str, args: Sequence[Arg], given: Any) -> Args:
             raise UsageError(
                 f"the {what} {arg.name} is missing; the {what}s are {', '.join(names)}"
             )
-    return {arg.name: _converted(arg, given.get(arg.name)) for arg in args}
+    converted = {}
+    for arg in args:
+        try:
+            converted[arg.name] = _converted(arg, given.get(arg.name))
+        except (TypeError, ValueError) as error:
+            kind = "an array" if arg.axes else f"a {arg.role}"
+            raise UsageError(f"the {what} {arg.name} must be {kind}: {error}") from None
+    return converted
 
 
 def _converted(arg: Arg, value: Any) -> Any:

@@ -9,10 +9,12 @@ from pathlib import Path
 from opconform import files
 from opconform.errors import UsageError
 from opconform.numerics.formats import FORMATS
-from opconform.ops import CLAUSES, unknown
+from opconform.ops import CLAUSES, OPS, unknown
 from opconform.results import Result
+from opconform.spec import label
 
 MOST_BYTES = 2**20
+_DTYPES = {*FORMATS, *(label(each) for op in OPS.values() for each in op.dtypes + op.more_dtypes)}
 _LINE = re.compile(
     r"(?P<pattern>[^\s:#\[]+)\s*(?:\[(?P<dtypes>[^\]]*)\])?\s*[:#]?\s*(?P<reason>.*)"
 )
@@ -22,11 +24,11 @@ _LINE = re.compile(
 class Waiver:
     pattern: str
     dtypes: frozenset[str]
-    """Of the first argument. Empty means any."""
+    """Whole combinations such as fp32-bf16, or dtypes of the first argument. Empty means any."""
     reason: str
 
     def covers(self, result: Result) -> bool:
-        in_dtype = not self.dtypes or result.dtypes[0] in self.dtypes
+        in_dtype = not self.dtypes or bool({result.dtypes[0], label(result.dtypes)} & self.dtypes)
         return in_dtype and fnmatch.fnmatchcase(result.clause, self.pattern)
 
 
@@ -49,8 +51,8 @@ def _parse(line: str) -> Waiver:
     dtypes = frozenset(re.findall(r"[^\s,]+", (match["dtypes"] or "").lower()))
     if not fnmatch.filter(CLAUSES, pattern):
         raise unknown("clause", pattern, CLAUSES)
-    if strange := dtypes - FORMATS.keys():
-        raise unknown("dtype", min(strange), FORMATS)
+    if strange := dtypes - _DTYPES:
+        raise unknown("dtype", min(strange), sorted(_DTYPES))
     if not match["reason"] or match["reason"].startswith("["):
         raise UsageError(f"{pattern} needs a reason, as in '{pattern}: the hardware has none'")
     return Waiver(pattern, dtypes, match["reason"])

@@ -29,6 +29,7 @@ HOME = {
         "zero_row",
     },
     "infinity": {
+        "nan_bound",
         "infinity",
         "overflow",
         "aliasing_nan",

@@ -59,7 +59,8 @@ def statuses(run):
     return {result.status for result in run.results.values()}
 
 
-def test_a_right_port_passes_whatever_it_prints(run):
+def test_a_right_port_passes_whatever_it_prints(run, monkeypatch):
+    monkeypatch.setenv("PYTHONWARNINGS", "error::UserWarning")
     noise = 'print("FAILED" * 20); os.write(2, b"\\xff" * 70_000); warnings.warn("careful")'
     assert run(noise, header="from typing import cast") == set()
     assert (run.code, statuses(run)) == (0, {"passed"})
@@ -107,6 +108,12 @@ def test_an_op_that_always_hangs_is_given_up(run):
 @pytest.mark.parametrize("place", ["x.nbytes", "-1"])
 def test_a_read_outside_an_array_is_caught_though_it_changes_nothing(run, place):
     assert run(f"x.size and ctypes.string_at(x.ctypes.data + {place}, 1)") == {"in_bounds"}
+
+
+def test_a_scalar_reaches_the_port_with_its_sign_even_if_it_is_nan(run):
+    header = "def clamp(y, lo, hi):\n    assert not (lo != lo and np.signbit(lo))"
+    run("pass", "--op", "clamp", header=f"{header}\n    y[y < lo] = lo\n    y[y > hi] = hi")
+    assert [r.clause for r in run.results.values() if r.status == "failed"] == ["clamp.nan_bound"]
 
 
 def test_a_fault_that_shows_once_is_a_failure_with_its_input(run):

@@ -96,6 +96,7 @@ def test_the_strided_op_takes_its_compute_type_from_the_arguments():
         ({"x": X, "gama": GAMMA}, Y, ValueError, "did you mean gamma"),
         ((X, GAMMA[1:], 0), Y, ValueError, r"gamma is fp32\[4095\]"),
         ((X.astype(float), GAMMA, 0), Y, ValueError, "not defined for fp64"),
+        ((X, 0, GAMMA), Y, ValueError, "eps must be a scalar"),
         ((X, GAMMA, 0), {}, ValueError, "y is missing"),
         ((X, GAMMA, 0), Y[0], AssertionError, r"y is fp32\[3×4096\]"),
         ((X, GAMMA, 0), Y.astype(np.float16), AssertionError, "y is fp16"),

@@ -46,7 +46,7 @@ def add(op: Op, operation: np.ufunc) -> None:
     def period(draw: Draw) -> shapes.Shape:
         return min(draw.dims[0], _PERIOD), draw.dims[1]
 
-    @op.clause(big=shapes.threaded)
+    @op.clause(paths=2)
     def final_rounding(draw: Draw) -> Call:
         """The FP32 result is rounded once, to nearest with ties to even."""
         smaller = (-26, 0) if operation is np.add else (-10, -3)
@@ -66,7 +66,7 @@ def add(op: Op, operation: np.ufunc) -> None:
         second = draw.cycle(second, draw.between(right, -1, 1), second)
         return confined(draw, first, second, fmt.min_normal, fmt.max)
 
-    @op.clause(big=shapes.fast_paths)
+    @op.clause(big=shapes.fast_paths, paths=3)
     def overflow(draw: Draw) -> Call:
         """A result that rounds past the dtype's greatest value is infinite, and no other is."""
         fmt, shape = draw.fmt(left), period(draw)
@@ -78,7 +78,7 @@ def add(op: Op, operation: np.ufunc) -> None:
         second = values.shortened(draw.rng, fmt, draw.between(right, *window))
         return aimed(draw, second, target, fmt.min_normal, np.inf)
 
-    @op.clause(big=shapes.fast_paths)
+    @op.clause(big=shapes.fast_paths, paths=3)
     def subnormals(draw: Draw) -> Call:
         """Subnormal operands and results are kept, and round like any others."""
         fmt, shape = draw.fmt(left), period(draw)
@@ -92,12 +92,12 @@ def add(op: Op, operation: np.ufunc) -> None:
             target *= draw.rng.choice([1, 2.0**fmt.precision], shape)
         return aimed(draw, second, target, 0.0, fmt.max)
 
-    @op.clause(big=shapes.fast_paths)
+    @op.clause(big=shapes.fast_paths, paths=3)
     def signed_zero(draw: Draw) -> Call:
         """The sign of a zero result follows IEEE 754."""
         names = [left] if operation is np.divide else [left, right]
         args = draw.columns(values.zeros, names)
-        if operation is np.add and draw.turn % 2:
+        if operation is np.add and draw.turn % 4 == 2:
             args[left] = draw.full(left, -wide(args[right]))
         return draw.call(**args)
 

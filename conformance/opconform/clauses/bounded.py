@@ -44,7 +44,7 @@ def add(
     @op.clause(
         f"The bound holds for every normal input of magnitude 2⁻{power} to 2{power}.",
         shapes=shapes.joined(shapes.spread, shapes.spread),
-        big=shapes.threaded,
+        paths=2,
     )
     def range(draw: Draw) -> Call:
         if not fp16_output(draw.dtypes):
@@ -52,12 +52,12 @@ def add(
         # What the table leaves out is free: it cannot make the output overflow.
         return draw.call(**_drawn(draw, {**anywhere(draw), **draw.cycle(*fp16_range)}))
 
-    @op.clause(only=fp16_output, big=shapes.fast_paths)
+    @op.clause(only=fp16_output, big=shapes.fast_paths, paths=3)
     def overflow(draw: Draw) -> Call:
         """An FP16 result that rounds past 65,504 is infinite, and no other is."""
         return draw.call(**draw.windows(draw.cycle(*overflowing)))
 
-    @op.clause(only=lambda dtypes: FP16 in dtypes, big=shapes.fast_paths)
+    @op.clause(only=lambda dtypes: FP16 in dtypes, big=shapes.fast_paths, paths=3)
     def subnormals(draw: Draw) -> Call:
         """FP16 loads and stores keep subnormals."""
         args = then(draw, _drawn(draw, draw.cycle(*tiny), subnormal=True))

@@ -14,7 +14,7 @@ def add(op: Op, sentence: str) -> None:
     def formula(draw: Draw) -> Call:
         return draw.call()
 
-    @op.clause(only=lambda dtypes: dtypes[0].precision > 0)
+    @op.clause(only=lambda dtypes: dtypes[0].precision > 0, paths=len(op.inputs) + 1)
     def regular_data(draw: Draw) -> Call:
         """Inputs that invite a shortcut, such as all ones, all equal, all of one sign or in
         order, get the same result as any others."""

@@ -9,8 +9,6 @@ from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import fold
 from opconform.spec import Call, Layout, Op
 
-_THREADED = shapes.listed((67, 4096), (131, 1031))
-
 
 def add(op: Op) -> None:
     names, scalars = ([arg.name for arg in args] for args in (op.arrays, op.scalars))
@@ -20,7 +18,8 @@ def add(op: Op) -> None:
 
     @op.clause(
         shapes=shapes.joined(shapes.listed(*whole_vectors), shapes.spread),
-        big=shapes.joined(shapes.fast_paths, _THREADED),
+        big=shapes.joined(shapes.fast_paths, shapes.listed((131, 1031))),
+        paths=len(names) + 2,
     )
     def alignment(draw: Draw) -> Call:
         """An array needs only its element's alignment."""
@@ -37,7 +36,9 @@ def add(op: Op) -> None:
         return replace(draw.call(), layout=Layout(offsets))
 
     @op.clause(
-        shapes=shapes.joined(shapes.spread, shapes.listed((1, 1)), shapes.spread), big=_THREADED
+        shapes=shapes.joined(shapes.spread, shapes.listed((1, 1)), shapes.spread),
+        big=shapes.listed((67, 1031), (67, 1031)),
+        paths=1,
     )
     def in_bounds(draw: Draw) -> Call:
         """No byte outside the arrays is read or written."""
@@ -53,7 +54,7 @@ def add(op: Op) -> None:
 
     if written := [arg.name for arg in op.args if arg.role == "out"]:
 
-        @op.clause(big=_THREADED)
+        @op.clause(big=shapes.listed((131, 1031)), paths=3)
         def overwrites(draw: Draw) -> Call:
             """An output is written whole and its old contents, NaN or not, are never read."""
             kind = draw.cycle("nan", "nan", "infinite")
@@ -63,7 +64,9 @@ def add(op: Op) -> None:
 
     if op.may_alias:
 
-        @op.clause(big=shapes.joined(shapes.fast_paths, shapes.listed((3, 65543), (1027, 130))))
+        @op.clause(
+            big=shapes.joined(shapes.fast_paths, shapes.listed((3, 65543), (1027, 130))), paths=1
+        )
         def aliasing(draw: Draw) -> Call:
             """`y` may be the very same array as `x`."""
             return _aliased(draw.call())

@@ -36,7 +36,7 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call)
     others = [arg.name for arg in (*op.inputs[1:], *op.scalars) if arg.name != "eps"]
     small_dy = {"dy": (-11, -8)} if "dy" in others else {}  # keeps an FP16 dx finite as r grows
 
-    @op.clause(big=shapes.listed((67, 4096), (2, 65543)))
+    @op.clause(big=shapes.listed((2, 65543)), paths=5)
     def eps(draw: Draw) -> Call:
         """eps is added to the mean of the squares, under the root, as the FP32 value given."""
         drawn = abs(draw.between("eps", -28, 0))
@@ -60,25 +60,25 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call)
         x = rows.exactly_summable(draw)  # which may be dense at any width
         return sharpen(draw, ruled(draw.call(x=x).having(x=x), exact_sums=True))
 
-    @op.clause(big=shapes.threaded)
+    @op.clause(paths=2)
     def zero_row(draw: Draw) -> Call:
-        """A row of zeros has r = 1/√eps. So it follows the formula when eps > 0, and gives NaN
-        when eps is 0."""
+        """A row of zeros has r = 1/√eps. When eps is 0, r is +∞ and every product of it with the
+        row's x is NaN."""
         least = 2.0**-24 if small_dy else 2.0**-40
         eps = draw.full("eps", draw.cycle(1e-6, 0, least, 0.5, 0))
         return draw.call(x=rows.zero_rows(draw), eps=eps, **draw.windows(small_dy))
 
-    @op.clause(shapes=shapes.joined(shapes.spread, shapes.spread), big=shapes.fast_paths)
+    @op.clause(shapes=shapes.joined(shapes.spread, shapes.spread), big=shapes.fast_paths, paths=3)
     def nan(draw: Draw) -> Call:
-        """A NaN in x spoils its own row and no other. A NaN in any input reaches just the outputs
-        whose formula holds it, even beside a zero."""
+        """A NaN in any input reaches just the outputs whose formula holds it, even beside a zero.
+        So a NaN in x spoils its own row's r and no other."""
         name, zeroed = draw.cycle(*itertools.product(["x", *others], [None, "x", *others]))
         args = {zeroed: draw.full(zeroed, 0)} if zeroed else {}
         if name == "x":
             return rows.marked(draw, draw.call(**args), values.nans)
         return draw.call(**args | {name: _sprinkled(draw, name, values.nans)})
 
-    op.confine = rows.within_the_bound
+    op.confine, op.family = rows.within_the_bound, "rms_norm"
     op.diagnoses += rms_diagnoses.OF_R
 
 
@@ -104,7 +104,7 @@ def add_forward(op: Op, scale: str, bias: str | None) -> None:
 
     if bias:
 
-        @op.clause(big=shapes.threaded)
+        @op.clause(paths=2)
         def cancellation(draw: Draw) -> Call:
             """The bias is added before the final rounding, so it may cancel the product."""
             x = wide(draw.ordinary("x"))
@@ -114,13 +114,14 @@ def add_forward(op: Op, scale: str, bias: str | None) -> None:
 
     add(op, lambda draw, call: cancelled(draw, call) if draw.turn % 2 else call)
 
-    @op.clause(big=shapes.fast_paths)
+    @op.clause(big=shapes.fast_paths, paths=3)
     def infinity(draw: Draw) -> Call:
         """A row whose x holds an infinity has r = 0, so that element gives NaN and the others 0,
-        plus any bias. An infinite bias gives that infinity."""
+        plus any bias. An infinite bias gives that infinity, and a NaN still spoils its row."""
         if bias and draw.turn % 3 == 2:
             return draw.call(**{bias: _sprinkled(draw, bias, values.infinities)})
-        return rows.marked(draw, draw.call(), values.infinities)
+        call = rows.marked(draw, draw.call(), values.infinities)
+        return rows.marked(draw, call, values.nans) if draw.turn % 3 == 1 else call
 
     def windows(of_scale: Window, of_bias: Window, **x: Window) -> bounded.Windows:
         return {scale: of_scale, **({bias: of_bias} if bias else {}), **x}

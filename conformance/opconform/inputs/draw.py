@@ -1,5 +1,6 @@
 """What a clause draws its call from."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
@@ -82,23 +83,28 @@ class Draw:
     def columns(self, special: Kind, among: Sequence[str], beside: Sequence[Kind] = ()) -> Args:
         """A pointwise op's inputs, with a special value in one of `among` in half the columns.
 
-        There it meets ordinary values, its own kind and the kinds `beside`. Every fourth
-        call does the same in every column, which is what a shortcut would look for.
+        There it meets ordinary values, its own kind and the kinds `beside`. Every other call has
+        one such pair in all columns, which is what a shortcut would look for.
         """
-        width, kinds = self.dims[-1], [special, *beside]
-        size = 1 if self.turn % 4 == 2 else width
-        marked = self.rng.random(size) < 0.5
+        width, kinds, names = self.dims[-1], [special, *beside], [a.name for a in self.op.inputs]
+        plain = len(kinds)
+        # Which kind each input has in each column.
+        choices = {n: self.rng.integers(int(n not in among), plain + 1, width) for n in names}
+        holders, marked = self.rng.choice(among, width), self.rng.random(width) < 0.5
         marked[-1] = True
-        holder = self.rng.integers(len(among), size=size)
+        if self.turn % 2:
+            pairs = list(itertools.product(among, names, range(1, plain) or [plain]))
+            pairs = [pair for pair in pairs if pair[0] != pair[1]] or pairs
+            holders[:], other, kind = pairs[self.turn // 2 % len(pairs)]
+            choices = {name: np.full(width, kind if name == other else plain) for name in names}
+            marked[:] = True
         args = {}
-        for name in (arg.name for arg in self.op.inputs):
-            choice = self.rng.integers(0 if name in among else 1, len(kinds) + 1, size)
-            if name in among:
-                choice[holder == among.index(name)] = 0
-            row = kinds[0](self.rng, self.fmt(name), (width,))
-            for number, kind in enumerate(beside, 1):
-                row = values.blend(choice == number, kind(self.rng, self.fmt(name), (width,)), row)
-            args[name] = values.blend(marked & (choice < len(kinds)), row, self.ordinary(name))
+        for name in names:
+            choice = np.where(holders == name, 0, choices[name])
+            row = special(self.rng, self.fmt(name), (width,))
+            for number, each in enumerate(beside, 1):
+                row = values.blend(choice == number, each(self.rng, self.fmt(name), (width,)), row)
+            args[name] = values.blend(marked & (choice < plain), row, self.ordinary(name))
         return args
 
     def call(self, **args: Any) -> Call:

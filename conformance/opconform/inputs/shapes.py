@@ -83,8 +83,14 @@ thread_splits = listed((2, 20487), (255, 257), (128, 512), (131, 1031), (1027, 1
 
 many_elements = listed((514, 4096), (1027, 1031), (1, 2**20 + 37))
 
-threaded = listed((67, 4096))
-"""Enough work for a kernel to split among threads."""
+
+def paths(op: Op, variants: int) -> list[tuple[Shape, int]]:
+    """Shapes and turns: every variant where work may be split among threads, and the first where
+    a row is too wide for a block's memory, and where there are rows enough to tile."""
+    wide_and_tall: list[Shape] = [(2, 32776), (1030, 16), *[(1, 16, 1030)] * (len(op.axes) == 3)]
+    threaded = [((17, 4096), turn) for turn in range(variants)]
+    return threaded + [(shape, 0) for shape in wide_and_tall if variants]
+
 
 fast_paths = listed((129, 8192))
 """Past the size at which a kernel may take another path, with its own handling of values."""

@@ -104,10 +104,13 @@ def positions(rng: Generator, length: int, count: int) -> Array:
     return np.concatenate([[0, length - 1], seams, seams - 1, anywhere]).clip(0, length - 1)
 
 
+_POISONS = {"finite": (-21845.333, 85), "nan": (np.nan, 0), "infinite": (np.inf, -86)}
+
+
 def poison(fmt: Format, shape: Shape, kind: str = "finite") -> Array:
     """What an output holds before the call. It takes no memory."""
-    value = {"finite": -21845.333, "nan": np.nan, "infinite": np.inf}[kind]
-    return np.broadcast_to(_constant(fmt, value if fmt.precision else 85), shape)
+    as_float, as_integer = _POISONS[kind]
+    return np.broadcast_to(_constant(fmt, as_float if fmt.precision else as_integer), shape)
 
 
 @cache

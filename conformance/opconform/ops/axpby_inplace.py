@@ -49,7 +49,9 @@ _ROUND = [0.0, 1.0, -1.0, 0.5, 2.0, None]
 _PAIRS = list(itertools.product(_ROUND, _ROUND))
 
 
-@op.clause(shapes=shapes.listed(*[(3, 67)] * len(_PAIRS), *[(4, 1024)] * len(_PAIRS)))
+@op.clause(
+    shapes=shapes.listed(*[(3, 67)] * len(_PAIRS), *[(4, 1024)] * len(_PAIRS)), paths=len(_PAIRS)
+)
 def coefficients(draw: Draw) -> Call:
     """Coefficients that invite a shortcut, such as 0, 1, a = b or a + b = 1, follow the formula."""
     a, b = draw.cycle(*_PAIRS)
@@ -58,7 +60,7 @@ def coefficients(draw: Draw) -> Call:
     return draw.call(a=drawn if a is None else a, b=other if b is None else b)
 
 
-@op.clause(big=shapes.threaded)
+@op.clause(paths=2)
 def scalar_precision(draw: Draw) -> Call:
     """a and b are FP32, and are neither rounded to the storage dtype nor to a round number."""
     y, near = draw.between("y", 6, 10), 1 + draw.between("a", -18, -11)
@@ -66,7 +68,7 @@ def scalar_precision(draw: Draw) -> Call:
     return draw.call(y=y, x=y, a=draw.full("a", a), b=draw.full("b", b))
 
 
-@op.clause(big=shapes.threaded)
+@op.clause(paths=2)
 def final_rounding(draw: Draw) -> Call:
     """Only the store rounds, so the products may cancel, or be too large for the storage dtype."""
     y, a = draw.between("y", *draw.cycle((3, 9), (14, 16))), draw.between("a", 1, 2)
@@ -91,7 +93,7 @@ pointwise.add_nan(op)
 pointwise.add_infinity(op, "An infinite y or x gives what IEEE 754 gives, which may be NaN.")
 
 
-@op.clause(big=shapes.listed((67, 4096), (67, 4096)))
+@op.clause(paths=3)
 def zero_coefficient(draw: Draw) -> Call:
     """A zero coefficient does not hide a NaN or an infinity."""
     a, b = draw.cycle(

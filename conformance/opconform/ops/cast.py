@@ -30,7 +30,8 @@ op = Op(
     ),
     reference=_reference,
     example={"src": [[1.00390625, 1.01171875, 70000, 2**-24, -1e-45]]},
-    notes="INT8 is only copied to INT8. FP16 and BF16 convert to each other with one rounding.",
+    notes="""INT8 is only copied to INT8. FP16 and BF16 convert to each other with one rounding.
+src and dst never overlap in a bare kernel.""",
     core=_PAIRS,
     dtypes=_PAIRS,
     type_names=("src", "dst"),
@@ -88,6 +89,7 @@ def _pooled(aim: Aim) -> Aim:
     return op.clause(
         shapes=shapes.joined(shapes.spread, whole),
         big=shapes.fast_paths,
+        paths=3,
         only=lambda dtypes: name in pools(dtypes),
     )(aim)
 
@@ -111,11 +113,11 @@ def range(draw: Draw) -> Call:
 
 @_pooled
 def final_rounding(draw: Draw) -> Call:
-    """Any other is rounded to nearest, with ties to even."""
+    """A value that dst's dtype cannot hold is rounded to nearest, with ties to even."""
     return draw.call(src=_from_pool(draw, "final_rounding"))
 
 
-@op.clause(only=lambda dtypes: dtypes[0] is FP32 and dtypes[1] is not FP32, big=shapes.threaded)
+@op.clause(only=lambda dtypes: dtypes[0] is FP32 and dtypes[1] is not FP32, paths=2)
 def sticky_bits(draw: Draw) -> Call:
     """Every bit of src counts: any one of them takes a value off a tie."""
     dst = draw.fmt("dst")

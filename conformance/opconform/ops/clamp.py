@@ -56,7 +56,7 @@ def final_rounding(draw: Draw) -> Call:
     return draw.call(y=y, **_ordered(*bounds.tolist()))
 
 
-@op.clause(big=shapes.threaded)
+@op.clause(paths=2)
 def crossed_bounds(draw: Draw) -> Call:
     """When lo is above hi, or equal to it, every value becomes hi."""
     bounds = _ordered(draw.ordinary("lo"), draw.ordinary("hi"))
@@ -82,7 +82,7 @@ def overflow(draw: Draw) -> Call:
     return draw.call(y=draw.of("y", values.normals), lo=lo, hi=hi)
 
 
-@op.clause(big=shapes.fast_paths)
+@op.clause(big=shapes.fast_paths, paths=3)
 def subnormals(draw: Draw) -> Call:
     """Subnormal values and bounds are kept, and compare as what they are."""
     tiny = _ordered(*wide(values.subnormals(draw.rng, draw.fmt("y"), (2,))).tolist())
@@ -94,7 +94,7 @@ def subnormals(draw: Draw) -> Call:
     return draw.call(y=draw.some("y", values.subnormals, 0.8), **bounds)
 
 
-@op.clause(big=shapes.fast_paths)
+@op.clause(big=shapes.fast_paths, paths=3)
 def signed_zero(draw: Draw) -> Call:
     """A zero keeps its sign, even at a bound of the other zero. A zero bound keeps its own."""
     pairs = [
@@ -111,20 +111,22 @@ def signed_zero(draw: Draw) -> Call:
     return draw.call(y=draw.some("y", values.zeros, 0.6), lo=lo, hi=hi)
 
 
-@op.clause(big=shapes.fast_paths)
+@op.clause(big=shapes.fast_paths, paths=3)
 def nan(draw: Draw) -> Call:
     """A NaN value survives."""
     bounds = draw.cycle({}, {"lo": 0.0}, {}, {"lo": 2.0, "hi": 1.0}, {"lo": 1.0, "hi": 1.0})
     return draw.call(y=draw.some("y", values.nans), **bounds)
 
 
-@op.clause(big=shapes.listed((67, 4096), (67, 4096)))
+@op.clause(paths=3)
 def nan_bound(draw: Draw) -> Call:
     """A NaN bound does nothing."""
-    return draw.call(**dict.fromkeys(draw.cycle(["lo"], ["hi"], ["lo", "hi"]), math.nan))
+    y = draw.some("y", draw.pick(values.infinities, values.normals))
+    nan = draw.pick(math.nan, -math.nan)
+    return draw.call(y=y, **dict.fromkeys(draw.cycle(["lo"], ["hi"], ["lo", "hi"]), nan))
 
 
-@op.clause(big=shapes.fast_paths)
+@op.clause(big=shapes.fast_paths, paths=3)
 def infinity(draw: Draw) -> Call:
     """Infinite values and bounds compare like any others."""
     inf = math.inf

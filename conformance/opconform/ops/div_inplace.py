@@ -3,7 +3,7 @@ from functools import cache
 import numpy as np
 
 from opconform.clauses import add_common, arithmetic, formula
-from opconform.inputs import shapes, values
+from opconform.inputs import values
 from opconform.inputs.draw import Draw
 from opconform.judge import matches
 from opconform.numerics.formats import FP32, Array, Format
@@ -39,7 +39,7 @@ def _hard_pairs(fmt: Format) -> tuple[Array, Array]:
     return significands[dividends], significands[divisors]
 
 
-@op.clause(big=shapes.threaded)
+@op.clause(paths=2)
 def true_division(draw: Draw) -> Call:
     """The quotient is correctly rounded, which a product with 1/x is not."""
     dividends, divisors = _hard_pairs(draw.fmt("y"))
@@ -49,7 +49,7 @@ def true_division(draw: Draw) -> Call:
     return draw.call(y=draw.full("y", y), x=draw.full("x", x))
 
 
-@op.clause(big=shapes.threaded)
+@op.clause(paths=2)
 def by_zero(draw: Draw) -> Call:
     """A division by zero gives the infinity whose sign the operands call for, and 0/0 gives NaN."""
     return draw.call(**draw.columns(values.zeros, ["x"], [values.zeros]))

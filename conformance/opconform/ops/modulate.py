@@ -2,7 +2,6 @@ import numpy as np
 
 from opconform.clauses import add_common, bounded, formula, pointwise
 from opconform.clauses.bounded import TINY
-from opconform.inputs import shapes
 from opconform.inputs.draw import Draw
 from opconform.judge import matches
 from opconform.numerics.bounds import Bound, finite, overflows
@@ -47,7 +46,7 @@ def _cancelling(draw: Draw, scale: Array) -> Args:
     return {"x": draw.full("x", x), "scale": scale, "shift": shift}
 
 
-@op.clause(big=shapes.threaded)
+@op.clause(paths=2)
 def final_rounding(draw: Draw) -> Call:
     """Only the store rounds: neither 1 + scale nor the product is held in the storage dtype."""
     if draw.turn % 4 == 3:  # a product too large for FP16, which the shift brings back

@@ -130,7 +130,8 @@ E_{{dgamma}} &= \sum |t| \cdot (\rho + 2u) + \gamma(m + 1) \cdot (|old| + \sum |
         "dgamma": [8, 0],
     },
     notes="""In the bound, k counts the non-zero terms of P, t is dy·x·r in each row, m counts the
-non-zero t, and old is dgamma before the call. Infinite inputs are left open.""",
+non-zero t, and old is dgamma before the call. A NaN in x, or a zero row when eps is 0, makes
+that row of dx and all of dgamma NaN. Infinite inputs are left open.""",
     domain=24,
     ordinary=_ordinary,
 )
@@ -143,7 +144,7 @@ formula.add(
 
 @op.clause(shapes=shapes.heights, big=shapes.listed((4100, 64), (65540, 4)))
 def accumulates(draw: Draw) -> Call:
-    """dgamma becomes its old value plus the sum over all rows, rounded once."""
+    """The old dgamma and every row's term are summed in FP32 or wider. Only the store rounds."""
     call = draw.call()
     if draw.turn % 2:
         return call.having(dgamma=draw.between("dgamma", *draw.pick((3, 8), (-12, -3))))
@@ -151,7 +152,7 @@ def accumulates(draw: Draw) -> Call:
     return call.having(dgamma=draw.full("dgamma", np.where(np.abs(total) > 2**-10, -total, 1)))
 
 
-@op.clause(big=shapes.threaded)
+@op.clause(paths=2)
 def final_rounding(draw: Draw) -> Call:
     """Only the store rounds dx, so its two terms may cancel."""
     x, gamma = draw.ordinary("x"), draw.ordinary("gamma")

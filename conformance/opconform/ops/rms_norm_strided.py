@@ -24,13 +24,15 @@ _DEFAULT = (
     (BF16, BF16, BF16, FP32),
     (FP16, FP32, FP16, FP32),
     (BF16, FP32, BF16, FP32),
+    (FP16, FP16, FP32, FP32),
+    (FP32, FP32, BF16, FP32),
     (FP32, BF16, FP16, FP32),
     (BF16, FP16, FP64, FP32),
     (FP64, FP64, FP64, FP64),
     (FP64, FP32, BF16, FP64),
-    (FP16, FP64, FP32, FP64),
-    (FP32, BF16, FP32, FP64),
-    (BF16, FP16, FP16, FP64),
+    (FP16, FP64, FP16, FP64),
+    (BF16, FP16, FP32, FP64),
+    (FP32, FP32, FP32, FP64),
 )
 
 
@@ -68,10 +70,12 @@ E_r &= r \cdot \rho""",
     ),
     reference=_reference,
     example={"x": [[[1, 6], [3, -8]]], "scale": [1, 2], "bias": [0, 0.5], "eps": 0},
-    notes="""x, scale and y are each FP64, FP32, FP16 or BF16. NCHW and NHWC tensors both map onto
-this op: N = 2, C = 3, H = W = 4, stored NHWC and normalised over H and W, is outer 2, inner 16,
-stride 3. eps is FP32 under either compute type. An FP64 result may pass through FP32 on its way to
-a 16-bit y, which adds 2⁻²⁴·|v| to E. An infinite scale is left open.""",
+    notes="""Here a row is the `inner` elements that share one (outer, stride), and D is `inner`.
+x, scale and y are each FP64, FP32, FP16 or BF16, and y may be any of them under either compute
+type. eps is FP32 under both. An FP64 result may pass through FP32 on its way to a 16-bit y, which
+adds 2⁻²⁴·|v| to E. inv_rms is +∞ for a zero row when eps is 0. An infinite scale is left open.
+NCHW and NHWC tensors both map onto this op: N = 2, C = 3, H = W = 4, stored NHWC and normalised
+over H and W, is outer 2, inner 16, stride 3.""",
     core=_DEFAULT[:1],
     dtypes=_DEFAULT,
     more_dtypes=tuple(dtypes for dtypes in _ALL if dtypes not in _DEFAULT),
@@ -98,7 +102,7 @@ def strides(draw: Draw) -> Call:
     return draw.call()
 
 
-@op.clause(big=shapes.threaded)
+@op.clause(paths=2)
 def optional_arguments(draw: Draw) -> Call:
     """bias and inv_rms may each be left out."""
     call = draw.call(bias=draw.ordinary("bias"))

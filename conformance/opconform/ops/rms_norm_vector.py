@@ -31,7 +31,9 @@ formula.add(op, "With r = 1/√(Σx²/D + eps) over the whole vector, y is x·r�
 _PAIRS = list(itertools.product([1.0, 0.0, -1.0, 1.5], [0.0, 1.0, -0.75]))
 
 
-@op.clause(shapes=shapes.listed(*[(67,)] * len(_PAIRS), *[(4096,)] * len(_PAIRS)))
+@op.clause(
+    shapes=shapes.listed(*[(67,)] * len(_PAIRS), *[(4096,)] * len(_PAIRS)), paths=len(_PAIRS)
+)
 def coefficients(draw: Draw) -> Call:
     """A gamma or beta that invites a shortcut, such as 0 or 1, follows the formula."""
     gamma, beta = draw.cycle(*_PAIRS)

@@ -35,14 +35,14 @@ def _held(draw: Draw) -> float:
     return float(values.between(draw.rng, fmt, (1,), *window)[0])
 
 
-@op.clause(big=shapes.fast_paths)
+@op.clause(big=shapes.fast_paths, paths=3)
 def strict(draw: Draw) -> Call:
     """A value equal to t gives 0, and the next value above it gives 1."""
     t = _held(draw)
     return draw.call(x=values.around(draw.rng, draw.fmt("x"), draw.dims, t), t=t)
 
 
-@op.clause(only=lambda dtypes: dtypes[0] is not FP32, big=shapes.fast_paths)
+@op.clause(only=lambda dtypes: dtypes[0] is not FP32, big=shapes.fast_paths, paths=3)
 def scalar_precision(draw: Draw) -> Call:
     """t is FP32 and is not rounded to x's dtype."""
     fmt, held = draw.fmt("x"), _held(draw)
@@ -57,7 +57,7 @@ def range(draw: Draw) -> Call:
     return draw.call(x=draw.of("x", values.normals), t=t)
 
 
-@op.clause(big=shapes.fast_paths)
+@op.clause(big=shapes.fast_paths, paths=3)
 def subnormals(draw: Draw) -> Call:
     """Subnormal values and thresholds compare as what they are."""
     x = values.blend(
@@ -71,21 +71,21 @@ def subnormals(draw: Draw) -> Call:
     )
 
 
-@op.clause(big=shapes.fast_paths)
+@op.clause(big=shapes.fast_paths, paths=3)
 def signed_zero(draw: Draw) -> Call:
     """+0 and −0 are equal, and lie between the thresholds nearest to them."""
     t = draw.cycle(-0.0, 0.0, -FP32.min_normal, FP32.min_normal, -0.0)
     return draw.call(x=draw.some("x", values.zeros, 0.6), t=t)
 
 
-@op.clause(big=shapes.fast_paths)
+@op.clause(big=shapes.fast_paths, paths=3)
 def nan(draw: Draw) -> Call:
     """A NaN on either side gives 0."""
     t = draw.cycle(-0.5, math.nan, 0.0, -math.nan, draw.ordinary("t"))
     return draw.call(x=draw.some("x", values.nans), t=t)
 
 
-@op.clause(big=shapes.fast_paths)
+@op.clause(big=shapes.fast_paths, paths=3)
 def infinity(draw: Draw) -> Call:
     """Infinities compare like any other values."""
     t = draw.cycle(FP32.max, math.inf, -math.inf, -FP32.max, 0.5)

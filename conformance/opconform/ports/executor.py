@@ -1,6 +1,7 @@
 """Runs one call of a port on arrays that lie in the arena. Requests and replies are plain JSON."""
 
 import base64
+import struct
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -97,6 +98,7 @@ class Executor:
         make: dict[str, Any] = {
             "array": passed.__getitem__,
             "empty": lambda _: tensor(),
+            "scalar": lambda bits: struct.unpack("d", bytes.fromhex(bits))[0],
             "dtype": FORMATS.get,
         }
         args = {n: make[kind](v) if kind else v for n, (kind, v) in request["args"].items()}

@@ -1,5 +1,6 @@
 """A port as the clauses see it: give it a call, and learn what happened."""
 
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
@@ -119,6 +120,8 @@ class Port:
         def encode(name: str, value: Any) -> tuple[str | None, Any]:
             if name in placed:
                 return "array", number[id(placed[name])]
+            if isinstance(value, float):  # JSON would lose a NaN's sign
+                return "scalar", struct.pack("d", value).hex()
             if isinstance(value, Format):
                 return "dtype", value.name
             return ("empty", None) if value is None and call[name] is not None else (None, value)

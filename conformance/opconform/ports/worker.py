@@ -12,6 +12,7 @@ import resource
 import select
 import signal
 import sys
+import warnings
 from typing import NoReturn
 
 from opconform.errors import UsageError
@@ -25,6 +26,7 @@ def send(fd: int, message: Message) -> None:
 
 
 def serve(source: str, requests: int, replies: int, arena: int) -> None:
+    warnings.resetwarnings()  # PYTHONWARNINGS=error must not turn a port's warning into a failure
     try:
         executor = Executor(load(source), arena, protect=True)
     except UsageError as error:

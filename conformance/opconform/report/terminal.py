@@ -3,6 +3,7 @@
 import shlex
 import sys
 import textwrap
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -12,6 +13,8 @@ from opconform.ops import CLAUSES
 from opconform.results import STATUSES, Report, Result, overall, tally
 from opconform.spec import label
 
+_QUIET_SECONDS = 30
+"""After so long, a log gets a line to show that the run goes on."""
 WORDS = {"xfailed": "waived", "not_run": "not run"}
 
 
@@ -67,14 +70,17 @@ class Progress:
     def __init__(self, port: str, total: int) -> None:
         self.port, self.total, self.live = port, total, sys.stdout.isatty()
         self.results: list[Result] = []
+        self._printed = time.monotonic()
 
     def add(self, result: Result) -> None:
         if self.results and self.results[-1].op != result.op:
             self.end_op()
         self.results.append(result)
+        line = f"[{len(self.results)}/{self.total}] {result.clause} [{label(result.dtypes)}]"
         if self.live:
-            line = f"[{len(self.results)}/{self.total}] {result.clause} [{label(result.dtypes)}]"
             print(f"\r\x1b[K{line[:79]}", end="", flush=True)
+        elif time.monotonic() - self._printed > _QUIET_SECONDS:
+            self._print(line)
 
     def end_op(self) -> None:
         latest = [result for result in self.results if result.op == self.results[-1].op]
@@ -86,6 +92,7 @@ class Progress:
             print("\r\x1b[K", end="", flush=True)
 
     def _print(self, text: str) -> None:
+        self._printed = time.monotonic()
         print(("\r\x1b[K" if self.live else "") + text, flush=True)
 
 
@@ -94,7 +101,11 @@ def _cell(results: Sequence[Result]) -> str:
         return "-"
     status, counts = overall(results), tally(results)
     word = "FAILED" if status == "failed" else WORDS.get(status, status)
-    return word if counts[status] == len(results) else f"{counts[status]} of {len(results)} {word}"
+    if counts[status] == len(results):
+        return word
+    return ", ".join(
+        f"{counts[s]} {word if s == status else WORDS.get(s, s)}" for s in STATUSES if counts[s]
+    )
 
 
 def table(results: Sequence[Result]) -> list[str]:
@@ -104,7 +115,10 @@ def table(results: Sequence[Result]) -> list[str]:
         cells[result.op, result.dtypes[0]].append(result)
     dtypes = [name for name in FORMATS if any(name == dtype for _, dtype in cells)]
     ops = dict.fromkeys(op for op, _ in cells)
-    rows = [["op", *dtypes], *([op, *(_cell(cells[op, d]) for d in dtypes)] for op in ops)]
+    rows = [
+        ["op, by first dtype", *dtypes],
+        *([op, *(_cell(cells[op, d]) for d in dtypes)] for op in ops),
+    ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
