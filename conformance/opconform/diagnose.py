@@ -50,7 +50,9 @@ def _accumulated(call: Call, outputs: Outputs) -> bool:
 
     wrong = [name for name, output in outputs.items() if judge(call, {name: output}).mismatch]
     fresh = all(call.op.arg[name].role == "out" for name in wrong)
-    return fresh and _everywhere(holds)(call, {name: outputs[name] for name in wrong})
+    # Beside an old NaN or infinity, any use of the old contents would look the same.
+    telling = all(np.isfinite(wide(call[name])).all() for name in wrong)
+    return fresh and telling and _everywhere(holds)(call, {name: outputs[name] for name in wrong})
 
 
 def _saturated(block: Block, old: Array) -> Array:
@@ -95,7 +97,7 @@ _GENERAL = [
         "accumulated",
         "the result is added to the output's old contents.",
         _accumulated,
-        ("overwrites",),
+        ("formula",),
     ),
     Diagnosis(
         "truncation",

@@ -72,7 +72,8 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call] = lambda draw, call: call)
     def nan(draw: Draw) -> Call:
         """A NaN in any input reaches just the outputs whose formula holds it, even beside a zero.
         So a NaN in x spoils its own row's r and no other."""
-        name, zeroed = draw.cycle(*itertools.product(["x", *others], [None, "x", *others]))
+        pairs = itertools.product(["x", *others], [None, "x", *others])
+        name, zeroed = draw.cycle(*pairs, *[("x", None)] * 8)
         args = {zeroed: draw.full(zeroed, 0)} if zeroed else {}
         if name == "x":
             return rows.marked(draw, draw.call(**args), values.nans)

@@ -42,7 +42,7 @@ def marked(draw: Draw, call: Call, kind: Kind) -> Call:
     by_row, chosen = _by_row(draw, x), _some_rows(draw)
     count = int(chosen.sum())
     at = draw.rng.choice(values.positions(draw.rng, by_row.shape[-1], 8), count)
-    at[0] = draw.pick(at[0], -1)
+    at = np.choose(draw.rng.integers(3, size=count), [0, -1, at])  # the ends meet other rows
     rows = by_row[chosen].reshape(count, -1)
     rows[np.arange(count), at] = kind(draw.rng, draw.fmt("x"), (count,))
     by_row[chosen] = rows

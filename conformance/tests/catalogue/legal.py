@@ -14,11 +14,9 @@ from .base import (
     AXPBY,
     BACKWARD,
     BIAS,
-    BROADCASTS,
     CAST,
     CLAMP,
     FORWARD,
-    FORWARDS,
     MODULATE,
     MUL,
     PAIRWISE,
@@ -136,23 +134,23 @@ OTHER_ZERO = dict.fromkeys(("stored", "side_stored"), Then(lambda v, c: np.where
 ODD_NANS = dict.fromkeys(("stored", "side_stored"), Then(odd_nans))
 
 
-def norms(name, summary, both, forward=None, backward=None, others=None, strided=False):
-    """A port of the RMSNorms. Each makes several choices, so that their errors meet."""
-    forwards = FORWARDS if strided else FORWARD + VECTOR
-    changes = {forwards: both | (forward or {}), BACKWARD: both | (backward or {})}
+def norms(name, ops, summary, both, forward=None, backward=None, others=None):
+    """A port of some RMSNorms. Each makes several choices, so that their errors meet."""
+    changes = {(op,): both | ((backward if op in BACKWARD else forward) or {}) for op in ops}
     legal_by_op(name, summary, changes | (others or {}))
 
 
 norms(
     "sequential_sum",
+    FORWARD + BACKWARD + VECTOR,
     "Sums run from first to last, the product is (x·gamma)·r, and backward works from x·r.",
     {"sum": using(sequential)},
     {"product": lambda c: c.x * c.w * c.r},
     {"correction": lambda c: c.normed * (c.sum(c.normed * c.weighted, 1) / c.D)},
-    strided=True,
 )
 norms(
     "divide_by_rms",
+    FORWARD + BACKWARD,
     "Sums run from last to first, values are divided by the rms, and zeros have the other sign.",
     {
         "sum": using(lambda v, axis: sequential(np.flip(v, axis), axis)),
@@ -163,6 +161,7 @@ norms(
 )
 norms(
     "pairwise_sum",
+    FORWARD + BACKWARD,
     "Sums are binary trees, multiply-adds are fused, and dgamma adds partial sums of 8 rows.",
     {"sum": using(tree)},
     {
@@ -181,6 +180,7 @@ norms(
 )
 norms(
     "lane_sum",
+    VECTOR,
     "Sums run in 32 lanes and are multiplied by 1/D, rsqrt is 2 ulp low, the product is"
     " x·(r·gamma), and FP32 subnormals are flushed where no later factor can magnify the loss.",
     {"sum": using(lanes), "r": DOWN, **BY_INVERSE, **FLUSH},
@@ -188,6 +188,7 @@ norms(
 )
 norms(
     "random_sum",
+    BACKWARD + VECTOR,
     "Sums take a new order on every call, rsqrt is 2 ulp off either way, rows are added to the"
     " old dgamma one at a time as atomics would, and NaNs have odd payloads.",
     {"sum": shuffled, "r": EITHER, **ODD_NANS},
@@ -197,11 +198,11 @@ norms(
 )
 norms(
     "errors_in_one_direction",
+    FORWARD + BACKWARD + STRIDED,
     "Sums start with the largest term and so lose the small ones, rsqrt is 2 ulp high after a"
     " multiply by 1/D, and dx is r·gamma·dy − x·r³·P/D.",
     {"sum": LARGEST_FIRST, "r": UP, **BY_INVERSE},
     backward={"y": lambda c: c.r * c.w * c.dy - c.x * (c.r * c.r * c.r * c.mean_P)},
-    strided=True,
 )
 legal_by_op(
     "fused_the_other_way",
@@ -218,7 +219,7 @@ legal_by_op(
 )
 legal(
     "fp64_throughout",
-    PAIRWISE + BROADCASTS + FORWARD + BACKWARD,
+    PAIRWISE + BIAS + FORWARD,
     "All arithmetic is FP64, and a 16-bit result passes through FP32.",
     compute=lambda c: FP64,
     narrow=using(lambda v, dtype: (v if dtype == FP64 else v.astype(FP32)).astype(dtype)),
