@@ -60,7 +60,7 @@ class Explainer:
         """Shrinks and diagnoses. The failures that a report leads with always get some time."""
         op, violation, start = held.clause.op, failure.violation, time.monotonic()
         first = self._first.setdefault((op, held.dtypes), failure)
-        home = home_clause(op, first.diagnosis and first.diagnosis.key)
+        home = home_clause(op, first.diagnosis.key if first.diagnosis else None)
         leads = first is failure or held.clause.name == home
         if (
             violation.refusal

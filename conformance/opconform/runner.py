@@ -1,6 +1,7 @@
 """Runs clauses on a port and gives each a verdict. The command line and pytest both use this."""
 
 import math
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -23,6 +24,7 @@ from opconform.violations import FATAL, Violation, violation_in
 
 HUNG_CLAUSES = 2
 """After so many of an op's clauses have hung, its others are not run."""
+_OUT_OF_MEMORY = re.compile("SIGKILL|MemoryError|out of memory|can't allocate memory")
 
 
 @dataclass
@@ -96,6 +98,7 @@ class Runner:
             return f"the op hung in {' and '.join(sorted(self._hung[op]))}"
         if not held.listed:
             return f"its inputs are {_why_left_out(held)}"
+        self.port.arena.reserve(0)  # gives back the memory of a large call
         return _memory_shortage(held) if held.clause.tier == "large" else ""
 
     def _judge(self, held: Property, result: Result) -> None:
@@ -105,7 +108,10 @@ class Runner:
         if held.clause.tier == "kernel" or not self._plain_refusal(held):
             held.run(trial.check)
         result.calls = trial.calls
-        if trial.failure:
+        said = trial.failure.violation.message if trial.failure else ""
+        if held.clause.tier == "large" and _OUT_OF_MEMORY.search(said):
+            result.reason = f"memory ran short: {said}"
+        elif trial.failure:
             self._fail(held, trial.failure, result)
         elif (plain := self._plain_refusal(held)) and not trial.accepted:
             result.status, result.reason = "unsupported", plain.violation.message

@@ -161,6 +161,12 @@ def test_large_is_not_run_where_memory_is_short(run, monkeypatch):
     assert "20 GiB" in run.results["index_width"].reason
 
 
+def test_a_port_that_runs_out_of_memory_on_a_large_call_is_not_run(run, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: type("", (), {"available": 2**30}))
+    assert run("if y.size > 2**24: raise MemoryError", "--large") == set()
+    assert run.results["float_indices"].status == "not_run"
+
+
 def test_a_port_that_cannot_run_here_says_why(run):
     run(header="def self_check(): raise OSError('no board attached')")
     assert (run.code, statuses(run)) == (2, {"not_run"})

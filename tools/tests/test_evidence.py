@@ -1,9 +1,9 @@
 """Both catalogues on one seed, in one process. `make evidence` runs many seeds."""
 
 import pytest
+
 from catalogue import FAULTS, LEGAL
 from evidence import faults, legal
-
 from opconform.ops import OPS
 from opconform.selection import Selection
 

@@ -95,7 +95,7 @@ class Arena:
         """Copies the arrays among `args` in, as the call's layout asks."""
         layout = call.layout
         arrays = {name: array for name, array in args.items() if isinstance(array, np.ndarray)}
-        self._reserve(max((array.nbytes for array in arrays.values()), default=0))
+        self.reserve(max((array.nbytes for array in arrays.values()), default=0))
         guest, host = layout.shared or (None, None)
         placed, regions = {}, []
         for number, (name, array) in enumerate(arrays.items()):
@@ -143,7 +143,7 @@ class Arena:
         bits_of(view)[...] = bits_of(array)
         return Placed(array, start, view)
 
-    def _reserve(self, nbytes: int) -> None:
+    def reserve(self, nbytes: int) -> None:
         slot = max(LEAST_SLOT, -(-(nbytes + 3 * LEAD) // GAP) * GAP)
         if slot != self.slot:
             os.ftruncate(self.fd, 0)  # gives back the pages of a larger call

@@ -135,10 +135,10 @@ def _failed(run: Run, result: Result) -> Html:
 
 
 def _clauses(run: Run, op: str) -> Html:
-    rows = (
+    rows: list[list[Content]] = [
         [tag("code", r.clause), label(r.dtypes), run.verdict([r]), r.calls, r.reason]
         for r in run.of[op]
-    )
+    ]
     summary = [tag("code", op), ": ", counted(run.of[op])]
     return folded(summary, table(["Clause", "Dtypes", "Status", "Calls", "Note"], rows))
 

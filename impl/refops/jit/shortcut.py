@@ -112,7 +112,7 @@ def _attempt(plan_array: Any, arguments: Any) -> int:
 
 
 def _sign(entry: Any, arguments: Any) -> int:
-    return _read(arguments, words_at(words_at(entry)[DATA]), new_words(), new_words())
+    return int(_read(arguments, words_at(words_at(entry)[DATA]), new_words(), new_words()))
 
 
 @functools.cache
