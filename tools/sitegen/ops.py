@@ -48,7 +48,8 @@ def _dtypes(op: Op) -> str:
     core = ", ".join(map(label, op.core))
     others = ", ".join(label(dtypes) for dtypes in op.dtypes if dtypes not in op.core)
     if op.more_dtypes:
-        others = f"any other of the {len(op.dtypes + op.more_dtypes)} combinations"
+        others = f"any other of the {len(op.dtypes + op.more_dtypes)} combinations, of which the"
+        others += f" default run tries {len(op.dtypes)} and `--profile thorough` all"
     several = f"Each T is a dtype, and they are written {label(op.type_names)}"
     return (
         f"{several if len(op.type_names) > 1 else 'T is a dtype'}. A complete port has {core}."
@@ -70,9 +71,9 @@ def _arguments(op: Op) -> Blocks:
 
 def _accuracy(op: Op) -> Blocks:
     wide = "the compute type" if "compute" in op.arg else "FP32"
+    scalars = " Scalars are never rounded to the storage dtype." if op.scalars else ""
     yield f"""Inputs widen to {wide}, and all arithmetic is that wide or wider. Only the store
-    rounds to the output's dtype, to nearest with ties to even. Scalars are never rounded to the
-    storage dtype. Where the result is NaN, any NaN will do unless a clause says otherwise."""
+    rounds to the output's dtype, to nearest with ties to even.{scalars} Where the result is NaN, any NaN will do unless a clause says otherwise."""
     if not op.bound:
         yield """This op is **exact**: each output has the very bits of the FP32 result, rounded to
         the output's dtype. There is no tolerance."""
@@ -103,18 +104,25 @@ def _symbols(op: Op, bound: str) -> Blocks:
     as written. Where an input is left open, any result will do."""
 
 
+def _scope(clause: Clause) -> str:
+    """The dtypes that a clause is for, or those that it is not for, whichever is shorter."""
+    inside = [label(dtypes) for dtypes in clause.op.dtypes if clause.only(dtypes)]
+    outside = [label(dtypes) for dtypes in clause.op.dtypes if not clause.only(dtypes)]
+    if len(outside) < len(inside):
+        return f"Not in {', '.join(outside)}." if outside else ""
+    return f"In {', '.join(inside)}."
+
+
 def _clause(number: int, clause: Clause) -> Html:
     detail = f"../clauses/{clause.op.name}.html#{clause.id}"
     links = [link(f"{detail}-{part}", part) for part in ("test", "results", "lines")]
-    dtypes = [label(dtypes) for dtypes in clause.op.dtypes if clause.only(dtypes)]
-    scope = f"In {', '.join(dtypes)}." if len(dtypes) < len(clause.op.dtypes) else ""
     flag = f" Runs with `{FLAGS[clause.tier]}`." if clause.tier in FLAGS else ""
     return tag(
         "div.clause",
         tag("span.number", number),
         tag("h4", link(f"#{clause.id}", clause.id), id=clause.id),
         tag("span.links", joined(" · ", links), **UNSEARCHED),
-        tag("p", prose(clause.sentence), " ", tag("span.aside", prose(scope + flag))),
+        tag("p", prose(clause.sentence), " ", tag("span.aside", prose(_scope(clause) + flag))),
     )
 
 
@@ -158,8 +166,9 @@ def _results(op: Op, reports: Reports) -> Blocks:
     ours = [(link("../results.html", run.name), run, op.name) for run in reports.implementations]
     peers = [(link("../peers.html", run.name), run, op.name) for run in reports.peers]
     yield by_dtype("Port", ours + peers)
-    yield """A framework does not promise this contract, so its failure is a
-    [difference](../peers.md), which may be its deliberate choice."""
+    if peers:
+        yield """A framework does not promise this contract, so its failure is a
+        [difference](../peers.md), which may be its deliberate choice."""
     yield legend()
 
 
