@@ -13,7 +13,8 @@ INSTALL = "install opconform's `cuda` extra"
 
 # Spelled out because the contract rests on them: subnormals are kept, and / and sqrt are IEEE's.
 NUMERICS = ("--ftz=false", "--prec-div=true", "--prec-sqrt=true")
-OPTIONS = ("--std=c++17", "--ptxas-options=--verbose", *NUMERICS, *DEFINES)
+# Where there is a driver NVRTC has a cache of its own, and a hit there leaves the log empty.
+OPTIONS = ("--std=c++17", "--ptxas-options=--verbose", "--no-cache", *NUMERICS, *DEFINES)
 
 
 class Binary(NamedTuple):
