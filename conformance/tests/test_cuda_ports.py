@@ -1,13 +1,19 @@
-"""CUDA libraries, on a mock driver. No GPU takes part."""
+"""CUDA ports, on a mock driver or a stand-in for CuPy. No GPU takes part."""
 
 import re
 import shutil
 import subprocess
+import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from native import HERE, build, judged, opconform
 from opconform.commands.init import examples
+from opconform.ports.port import Port
+from opconform.runner import Runner
+from opconform.selection import Selection
 
 DIVISION = ("--op", "div_inplace", "--dtype", "fp32")
 STORE = "opconform_store(dtype, y, i,"
@@ -63,6 +69,55 @@ def test_a_fault_on_the_device_fails_its_clause_and_the_run_goes_on(
     assert clause in run.named("failed")
     assert message in run.text
     assert "aliasing" in run.named("passed")
+
+
+def test_a_large_call_that_the_device_cannot_hold_is_not_run(run_example, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2**30))
+    run = run_example(*DIVISION, "--large")
+    assert run.code == 0, run.text
+    (result,) = (r for r in run.results if r["clause"] == "div_inplace.float_indices")
+    assert result["status"] == "not_run"
+    assert re.match("memory ran short: .*cuMemAlloc", result["reason"])
+
+
+def test_a_cupy_port_is_waited_for_and_judged_on_what_it_left_on_the_device(monkeypatch):
+    queue = []
+
+    def empty(shape, dtype):
+        held = np.zeros(shape, dtype)
+        return SimpleNamespace(
+            set=lambda host: queue.append(lambda: np.copyto(held, host)),
+            get=lambda out: np.copyto(out, held),
+            data=Pointer(held),
+        )
+
+    class Pointer:
+        def __init__(self, held):
+            self.held = held
+
+        def __add__(self, offset):
+            return self.held[offset:]
+
+    def synchronize():
+        while queue:
+            queue.pop(0)()
+
+    def mul_inplace(y, x):
+        assert not queue
+        queue.append(lambda: np.errstate(all="ignore")(np.multiply)(y, x, out=y))
+
+    runtime = SimpleNamespace(
+        getDevice=lambda: 0,
+        getDeviceProperties=lambda _: {"name": b"Mock GPU"},
+        deviceSynchronize=synchronize,
+    )
+    cupy = SimpleNamespace(empty=empty, ndarray=np.ndarray, cuda=SimpleNamespace(runtime=runtime))
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    module = SimpleNamespace(DEVICE="cuda", SLOW=True, mul_inplace=mul_inplace)
+    with Port.in_process(module) as port:
+        runner = Runner(port, Selection(["mul_inplace"], ["fp32"]))
+        statuses = {runner.verdict(*item).status for item in runner.items}
+    assert statuses - {"not_run"} == {"passed"}
 
 
 def test_with_no_gpu_nothing_is_run(run_example, monkeypatch):

@@ -10,6 +10,11 @@ from opconform.ports.memory import Memory
 
 _NON_BLOCKING = 1
 """CU_STREAM_NON_BLOCKING, so that the default stream does not order a port's work for it."""
+_OUT_OF_MEMORY = 2
+
+
+class OutOfMemoryError(RuntimeError):
+    """Named as CuPy's and PyTorch's are, which is how the runner tells it from a port's fault."""
 
 
 class DeviceArray(NamedTuple):
@@ -37,7 +42,8 @@ class DriverMemory(Memory):
         if status := self.driver[function](*args):
             name = c_char_p()
             self.driver.cuGetErrorName(status, byref(name))
-            raise RuntimeError(f"{function} gave {(name.value or b'an error').decode()} ({status})")
+            error = OutOfMemoryError if status == _OUT_OF_MEMORY else RuntimeError
+            raise error(f"{function} gave {(name.value or b'an error').decode()} ({status})")
 
     def name(self) -> str:
         name = ctypes.create_string_buffer(256)

@@ -47,7 +47,9 @@ class CupyMemory(Memory):
         return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
 
     def upload(self, region: Array) -> Any:
-        buffer = self.cupy.asarray(region)
+        # `asarray` would keep a pinned copy on the host, of up to twice the size.
+        buffer = self.cupy.empty(region.shape, region.dtype)
+        buffer.set(region)
         self.wait()  # the port may use any stream
         return buffer
 
@@ -56,7 +58,7 @@ class CupyMemory(Memory):
 
     def download(self, buffer: Any, region: Array) -> None:
         self.wait()
-        region[:] = to_numpy(buffer)
+        buffer.get(out=region)
 
     def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format) -> Any:
         return self.cupy.ndarray(shape, fmt.dtype, buffer.data + offset)
