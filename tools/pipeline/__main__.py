@@ -11,6 +11,7 @@ import provenance
 from measure.merge import KERNELS, merge, misses
 from opconform import files
 from opconform.coverage.model import Coverage
+from opconform.report.terminal import aligned
 from opconform.results import Report
 from pipeline import COVERAGE, FORMAT_VERSION, REPORTS, RESULTS, RUN, jobs, plan, text
 from pipeline.jobs import Job
@@ -72,7 +73,7 @@ def main() -> int:
     run = {"seconds": seconds, "jobs": {j.name: j.seconds for j in work}, "problems": problems}
     files.write_json(RUN, {"format_version": FORMAT_VERSION, **stamp, **run})
 
-    tables = [*text.aligned(text.verdicts(reports)), "", *text.aligned(text.coverage(coverage))]
+    tables = [*aligned(text.verdicts(reports)), "", *aligned(text.coverage(coverage))]
     print("", *tables, *text.not_measured(coverage), "", *problems, sep="\n")
     site = "" if work[-1].code else " The site is site/index.html."
     print(f"{'FAILED' if problems else 'Passed'} in {seconds // 60} min {seconds % 60} s.{site}")

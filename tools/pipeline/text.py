@@ -32,11 +32,6 @@ def not_measured(measured: Coverage) -> list[str]:
     return [f"Not measured: `{path}`; {why}." for path, why in measured.not_measured.items()]
 
 
-def aligned(table: Table) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-
-
 def markdown(table: Table) -> list[str]:
     head, *rows = ([cell.replace("|", r"\|") for cell in row] for row in table)
     return [f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows)]

@@ -3,7 +3,6 @@
 import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from opconform import files
@@ -12,8 +11,6 @@ from opconform.report.html import badge
 from opconform.report.markup import Content, Html, joined, table, tag
 from sitegen.reports import Reports, notice
 from sitegen.text import Blocks, clause_url, document, link
-
-MOST_SOURCE_BYTES = 2**24
 
 
 def _stem(path: str) -> str:
@@ -32,9 +29,6 @@ def _runs(numbers: Sequence[int], measured: Sequence[int]) -> Iterator[tuple[int
 class Coverage:
     def __init__(self, reports: Reports) -> None:
         self.root, self.record = reports.root, reports.read("coverage")
-        # gcovr's format has no place for a stamp, so the run that measured it keeps one.
-        if self.record and (run := reports.read("conformance")):
-            self.record = replace(run, path=self.record.path)
         self.counts = model.Coverage.read(self.record.path) if self.record else model.Coverage()
 
     def _ranges(self, clause: str, path: str, numbers: Sequence[int]) -> list[Content]:
@@ -57,29 +51,25 @@ class Coverage:
         and from the CUDA source **emulated** on the host, not from a GPU."""
         yield notice(self.record, "make conformance")
         if self.record:
-            yield Html(
-                pages.summary(self.counts, lambda path: f"{_stem(path)}.html", exports.NAMES)
-            )
+            summary = pages.summary(self.counts, lambda path: f"{_stem(path)}.html", exports.NAMES)
+            yield Html(summary)
 
     def _listing(self, path: str) -> Blocks:
         yield tag("h1", Path(path).name)
         yield tag("p", link("index.html", "Coverage"), " of ", tag("code", path))
         yield notice(self.record, "make conformance")
-        source = self.root / path
-        text = files.read_text(source, MOST_SOURCE_BYTES) if source.exists() else ""
+        source, file = self.root / path, self.counts.files[path]
+        text = files.read_text(source, pages.MOST_SOURCE_BYTES) if source.exists() else ""
         # A stale report may count lines that are gone, and links to them must still resolve.
-        text += "\n" * (max(self.counts.files[path].lines, default=0) - text.count("\n"))
-        yield Html(
-            pages.listing(path, self.counts.files[path], text, lambda c: clause_url(c, "../"))
-        )
+        text += "\n" * (max(file.lines, default=0) - text.count("\n"))
+        yield Html(pages.listing(path, file, text, lambda clause: clause_url(clause, "../")))
 
     def files(self) -> Iterator[tuple[str, str]]:
         yield from ((asset.name, asset.read_text(encoding="utf-8")) for asset in pages.ASSETS)
         yield "coverage/index.md", document(self._index(), wide=True)
         for path in self.counts.files:
-            page = document(
-                self._listing(path), searched=False, wide=True, title=_stem(Path(path).name)
-            )
+            title = _stem(Path(path).name)
+            page = document(self._listing(path), searched=False, wide=True, title=title)
             yield f"coverage/{_stem(path)}.md", page
         if self.record:
             with tempfile.TemporaryDirectory() as folder:

@@ -23,6 +23,7 @@ from opconform.coverage.model import Coverage, File, Line, Ratio, Totals, totals
 from opconform.report.markup import markup
 
 ASSETS = [Path(__file__).with_name(name) for name in ("coverage.css", "coverage.js")]
+MOST_SOURCE_BYTES = 2**24
 Url = Callable[[str], str]
 _MEASURES = ["Lines", "Branches", "Functions"]
 

@@ -7,9 +7,7 @@ from urllib.parse import quote
 from opconform import files
 from opconform.coverage import exports, pages
 from opconform.coverage.model import Coverage
-from opconform.report.markup import Content, Html, tag
-
-MOST_SOURCE_BYTES = 2**24
+from opconform.report.markup import Content, Html, tag, whole_page
 
 
 def write(coverage: Coverage, root: Path, folder: Path, title: str) -> Path:
@@ -20,7 +18,7 @@ def write(coverage: Coverage, root: Path, folder: Path, title: str) -> Path:
         files.write(folder / asset.name, asset.read_bytes())
     for path, file in coverage.files.items():
         # Old C files often hold a stray Latin-1 letter.
-        text = files.read_text(root / path, MOST_SOURCE_BYTES, errors="replace")
+        text = files.read_text(root / path, pages.MOST_SOURCE_BYTES, errors="replace")
         back = tag("p", tag("a", title, href=index.name))
         _page(folder / _name(path), path, back, Html(pages.listing(path, file, text)))
     downloads = exports.export(report, folder, root) if exports.available() else {}
@@ -36,12 +34,6 @@ def _name(path: str) -> str:
 
 def _page(path: Path, title: str, *content: Content) -> None:
     style, script = (asset.name for asset in pages.ASSETS)
-    head = [
-        Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
-        Html(f'<link rel="icon" href="data:,"><link rel="stylesheet" href="{style}">'),
-        tag("title", title),
-        tag("script", src=script),
-    ]
-    body = tag("body", tag("h1", title), content)
-    page = tag("html.cov-page", tag("head", head), body, lang="en")
-    files.write(path, f"<!doctype html>\n{page}\n".encode(errors="backslashreplace"))
+    head = [Html(f'<link rel="stylesheet" href="{style}">'), tag("script", src=script)]
+    page = whole_page(title, head, [tag("h1", title), content], "cov-page")
+    files.write(path, page.encode(errors="backslashreplace"))

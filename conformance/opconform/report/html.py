@@ -8,7 +8,17 @@ from importlib import resources
 
 from opconform.numerics.formats import FORMATS
 from opconform.ops import CLAUSES
-from opconform.report.markup import Content, Html, bullets, folded, joined, markup, table, tag
+from opconform.report.markup import (
+    Content,
+    Html,
+    bullets,
+    folded,
+    joined,
+    markup,
+    table,
+    tag,
+    whole_page,
+)
 from opconform.report.terminal import WORDS, counted, printable, remarks
 from opconform.results import Report, Result, overall, tally
 from opconform.spec import label
@@ -148,12 +158,7 @@ def page(report: Report) -> str:
     run = Run(report.port, report)
     ops = list(dict.fromkeys(result.op for result in report.results))
     failed = [r for status in ("failed", "xfailed") for r in report.results if r.status == status]
-    head = [
-        Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
-        Html('<link rel="icon" href="data:,">'),
-        tag("title", f"{report.port}: opconform"),
-        tag("style", Html(stylesheet())),
-    ]
+    style = tag("style", Html(stylesheet()))
     body = [
         tag("h1", report.port),
         tag("p", run.verdict(report.results)),
@@ -164,7 +169,4 @@ def page(report: Report) -> str:
         tag("h2", "Every clause"),
         (_clauses(run, op) for op in ops),
     ]
-    document = tag(
-        "html.report", tag("head", head), tag("body", joined(Html("\n"), body)), lang="en"
-    )
-    return f"<!doctype html>\n{document}\n"
+    return whole_page(f"{report.port}: opconform", style, joined(Html("\n"), body), "report")

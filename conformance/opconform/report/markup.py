@@ -48,6 +48,16 @@ def table(head: Iterable[Content], rows: Iterable[Iterable[Content]]) -> Html:
     return tag("div.sheet", tag("table.plain", tag("thead", cells("th", head)), body))
 
 
+def whole_page(title: str, head: Content, body: Content, kind: str) -> str:
+    """`kind` is the class by which a style sheet knows the page."""
+    common = Html(
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        '<link rel="icon" href="data:,">'
+    )
+    parts = [tag("head", common, tag("title", title), head), tag("body", body)]
+    return f"<!doctype html>\n{tag(f'html.{kind}', parts, lang='en')}\n"
+
+
 def bullets(items: Iterable[Content]) -> Html:
     return tag("ul", (tag("li", item) for item in items))
 

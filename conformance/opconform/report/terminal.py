@@ -108,6 +108,11 @@ def _cell(results: Sequence[Result]) -> str:
     )
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def table(results: Sequence[Result]) -> list[str]:
     """Op by the dtype of its first argument."""
     cells = defaultdict(list)
@@ -119,8 +124,7 @@ def table(results: Sequence[Result]) -> list[str]:
         ["op, by first dtype", *dtypes],
         *([op, *(_cell(cells[op, d]) for d in dtypes)] for op in ops),
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return aligned(rows)
 
 
 def remarks(report: Report) -> list[str]:
@@ -139,10 +143,9 @@ def remarks(report: Report) -> list[str]:
 def summary(report: Report) -> str:
     declaration = report.declaration
     heading = f"{report.port} ({declaration.runs_on}), profile {report.profile}, seed {report.seed}"
-    lines = [
-        "",
-        heading + (f", within LIMITS = {declaration.limits}" if declaration.limits else ""),
-    ]
+    if declaration.limits:
+        heading += f", within LIMITS = {declaration.limits}"
+    lines = ["", heading]
     present = [result for result in report.results if result.op in declaration.ops]
     lines += [*table(present), ""] if present else []
     lines += remarks(report)
