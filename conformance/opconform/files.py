@@ -8,7 +8,7 @@ import os
 import stat
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,12 +26,11 @@ T = TypeVar("T")
 def _reported(verb: str, path: Path) -> Iterator[None]:
     try:
         yield
+    except UsageError:
+        raise
     except (OSError, ValueError, TypeError, RecursionError, safetensors.SafetensorError) as error:
-        if isinstance(error, UsageError):
-            raise
-        raise UsageError(
-            f"cannot {verb} {path}: {getattr(error, 'strerror', None) or error}"
-        ) from None
+        why = getattr(error, "strerror", None) or error
+        raise UsageError(f"cannot {verb} {path}: {why}") from None
 
 
 def write(path: Path, data: bytes) -> None:
@@ -81,6 +80,18 @@ def read_text(path: Path, most_bytes: int, errors: str = "strict") -> str:
         return path.read_text(encoding="utf-8-sig", errors=errors)
 
 
+def read_lines(path: Path, most_bytes: int, parse_line: Callable[[str], T]) -> list[T]:
+    """Skips blank lines and # comments, and adds the line's number to a UsageError."""
+    parsed = []
+    for number, line in enumerate(read_text(path, most_bytes).splitlines(), 1):
+        if (line := line.strip()) and not line.startswith("#"):
+            try:
+                parsed.append(parse_line(line))
+            except UsageError as error:
+                raise UsageError(f"{path}, line {number}: {error}") from None
+    return parsed
+
+
 def read_bytes(path: Path, most_bytes: int) -> bytes:
     with _reported("read", path):
         _check_size(path, most_bytes)
@@ -90,9 +101,8 @@ def read_bytes(path: Path, most_bytes: int) -> bytes:
 def read_json(path: Path, what: str, version: int, most_bytes: int) -> dict[str, Any]:
     with _reported("read", path):
         document = json.loads(read_bytes(path, most_bytes))
-    check_version(
-        path, what, document.get("format_version") if isinstance(document, dict) else None, version
-    )
+    found = document.get("format_version") if isinstance(document, dict) else None
+    check_version(path, what, found, version)
     return dict(document)
 
 
@@ -133,11 +143,9 @@ def _parse(hint: Any, value: Any, where: str) -> Any:
         return origin(_parse(args[0], item, where) for item in value)
     if origin in (dict, Mapping) and isinstance(value, dict):
         return {key: _parse(args[1], item, where) for key, item in value.items()}
-    if (
-        value in args
-        if origin is typing.Literal
-        else hint is Any or type(value) is hint or (hint, type(value)) == (float, int)
-    ):
+    if origin is typing.Literal and value in args:
+        return value
+    if hint is Any or type(value) is hint or (hint, type(value)) == (float, int):
         return value
     raise TypeError(f"{where} cannot be {str(value)[:60]!r}")
 

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,14 +34,13 @@ class Waiver:
 
 def read(path: Path) -> list[Waiver]:
     """One `pattern [dtype, ...]: reason` a line, or a # comment. The dtypes may be left out."""
-    waivers = []
-    for number, line in enumerate(files.read_text(path, MOST_BYTES).splitlines(), 1):
-        if (line := line.strip()) and not line.startswith("#"):
-            try:
-                waivers.append(_parse(line))
-            except UsageError as error:
-                raise UsageError(f"{path}, line {number}: {error}") from None
-    return waivers
+    return files.read_lines(path, MOST_BYTES, _parse)
+
+
+def check_dtypes(names: Iterable[str]) -> None:
+    """Each must name a dtype, or a combination that some op has."""
+    if strange := set(names) - _DTYPES:
+        raise unknown("dtype", min(strange), _DTYPES)
 
 
 def _parse(line: str) -> Waiver:
@@ -51,18 +50,16 @@ def _parse(line: str) -> Waiver:
     dtypes = frozenset(re.findall(r"[^\s,]+", (match["dtypes"] or "").lower()))
     if not fnmatch.filter(CLAUSES, pattern):
         raise unknown("clause", pattern, CLAUSES)
-    if strange := dtypes - _DTYPES:
-        raise unknown("dtype", min(strange), sorted(_DTYPES))
+    check_dtypes(dtypes)
     if not match["reason"] or match["reason"].startswith("["):
         raise UsageError(f"{pattern} needs a reason, as in '{pattern}: the hardware has none'")
     return Waiver(pattern, dtypes, match["reason"])
 
 
 def apply(waivers: Sequence[Waiver], result: Result) -> None:
-    if result.status == "failed" and (
-        waiver := next((w for w in waivers if w.covers(result)), None)
-    ):
-        result.status, result.reason = "xfailed", waiver.reason
+    reasons = (waiver.reason for waiver in waivers if waiver.covers(result))
+    if result.status == "failed" and (reason := next(reasons, None)):
+        result.status, result.reason = "xfailed", reason
 
 
 def needless(waivers: Sequence[Waiver], results: Sequence[Result]) -> list[str]:

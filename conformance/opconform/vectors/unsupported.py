@@ -4,15 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opconform import files
-from opconform.errors import UsageError
-from opconform.numerics.formats import FORMATS
-from opconform.ops import OPS, find_op, unknown
+from opconform.ops import find_op
 from opconform.spec import label
 from opconform.vectors.manifest import Entry
+from opconform.waivers import check_dtypes
 
 FILE_NAME = "unsupported.txt"
 MOST_BYTES = 2**20
-_DTYPES = {*FORMATS, *(label(each) for op in OPS.values() for each in op.dtypes + op.more_dtypes)}
 
 
 @dataclass(frozen=True)
@@ -29,15 +27,13 @@ class Unsupported:
 
 def read(path: Path) -> list[Unsupported]:
     """One `op [dtype ...]` a line, with # comments. There need be no file."""
-    found = []
-    text = files.read_text(path, MOST_BYTES) if path.exists() else ""
-    for number, line in enumerate(text.lower().splitlines(), 1):
-        if words := line.partition("#")[0].replace(",", " ").split():
-            op, *dtypes = words
-            try:
-                if strange := set(dtypes) - _DTYPES:
-                    raise unknown("dtype", min(strange), _DTYPES)
-                found.append(Unsupported(op if op == "*" else find_op(op).name, tuple(dtypes)))
-            except UsageError as error:
-                raise UsageError(f"{path}, line {number}: {error}") from None
-    return found
+    lines = files.read_lines(path, MOST_BYTES, _parse) if path.exists() else []
+    return [line for line in lines if line]
+
+
+def _parse(line: str) -> Unsupported | None:
+    if not (words := line.lower().partition("#")[0].replace(",", " ").split()):
+        return None
+    op, *dtypes = words
+    check_dtypes(dtypes)
+    return Unsupported(op if op == "*" else find_op(op).name, tuple(dtypes))
