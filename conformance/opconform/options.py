@@ -128,9 +128,9 @@ def missing_core(results: Sequence[Result], chosen: Selection) -> list[str]:
     return [f"{op} [{dtypes}]" for op, dtypes in wanted if (op, dtypes) not in judged]
 
 
-def conclude(report: Report, options: Any) -> int:
+def conclude(report: Report, chosen: Selection, options: Any) -> int:
     """Adds the closing notes, writes the JSON and gives the exit code."""
-    chosen, code = selection(options), report.exit_code()
+    code = report.exit_code()
     report.notes += waivers.needless(waived(options), report.results)
     if report.declaration.kind != "vectors":
         report.notes += chosen.not_asked_for([r.op for r in report.results if r.calls])

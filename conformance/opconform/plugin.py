@@ -21,6 +21,7 @@ from opconform.spec import label
 
 PREFIX = "opconform_"
 SUITE = Path(__file__).with_name("suite.py")
+RESULT = pytest.StashKey[Result]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -96,21 +97,17 @@ class _Run:
         if not (self.gathers and self.results and finished):
             return
         given, seconds = self.given, round(time.monotonic() - self.start, 2)
-        order = {
-            (clause.id, label(dtypes)): n for n, (clause, dtypes) in enumerate(self.runner.items)
-        }
+        items = enumerate(self.runner.items)
+        order = {(clause.id, label(dtypes)): place for place, (clause, dtypes) in items}
         self.results.sort(key=lambda result: order[result.clause, label(result.dtypes)])
         self.report = Report(
             given.port, self.declaration, given.seed, given.profile, self.results, seconds
         )
         if left := len(order) - len(self.results):
             self.report.notes.append(f"Not asked for: {left} of the clauses that pytest collected.")
-        code = options.conclude(self.report, given)
+        code = options.conclude(self.report, self.runner.selection, given)
         session.exitstatus = session.exitstatus or code
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self.report:
             terminalreporter.write_line(terminal.summary(self.report))
-
-
-RESULT = pytest.StashKey[Result]()

@@ -15,7 +15,8 @@ from measure.merge import PACKAGE
 from measure.python import PythonCounters
 from opconform import options
 from opconform.ports.port import Port
-from opconform.properties import PROFILES, Property
+from opconform.properties import Property
+from opconform.runner import Runner
 from opconform.selection import Selection
 from opconform.spec import Call
 
@@ -52,14 +53,12 @@ class Meter:
 
 
 def _properties(port: Port, chosen: Selection) -> Iterable[tuple[str, list[Property]]]:
-    library, profile = port.declaration.kind == "library", PROFILES[chosen.profile]
-    big = profile.everything or not port.declaration.slow
+    runner, library = Runner(port, chosen, explain=False), port.declaration.kind == "library"
     found = defaultdict(list)
-    for clause, dtypes in chosen.items(library):
-        held = Property(clause, dtypes, port.limits, chosen.seed, profile, big)
-        if held.listed and (
-            not library or clause.tier == "library" or clause.name in FRONT_CLAUSES
-        ):
+    for clause, dtypes in runner.items:
+        held = runner.property(clause, dtypes)
+        wanted = not library or clause.tier == "library" or clause.name in FRONT_CLAUSES
+        if wanted and held.listed:
             found[clause.id].append(held)
     return found.items()
 

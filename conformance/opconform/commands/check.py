@@ -8,6 +8,7 @@ from opconform import files, options, waivers
 from opconform.ports.declaration import Declaration
 from opconform.report import terminal
 from opconform.results import Report
+from opconform.selection import Selection
 from opconform.vectors.check import Checker
 
 
@@ -33,9 +34,7 @@ def main(given: Namespace) -> int:
     declaration = Declaration("vectors", ops, "from vectors", manifest.limits)
     seconds = round(time.monotonic() - start, 2)
     report = Report(name, declaration, manifest.seed, manifest.profile, progress.results, seconds)
-    asked = Namespace(
-        op=manifest.ops, dtype=manifest.dtypes, profile=manifest.profile, seed=manifest.seed
-    )
-    code = options.conclude(report, Namespace(**vars(given), **vars(asked)))
+    asked = Selection(manifest.ops, manifest.dtypes, manifest.profile, manifest.seed)
+    code = options.conclude(report, asked, given)
     print(terminal.summary(report))
     return code

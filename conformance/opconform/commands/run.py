@@ -36,6 +36,6 @@ def main(given: Namespace, verdicts: Callable[[Runner], Iterator[Result]] = _in_
     report = Report(
         given.port, port.declaration, given.seed, given.profile, progress.results, seconds
     )
-    code = options.conclude(report, given)
+    code = options.conclude(report, selection, given)
     print(terminal.summary(report))
     return code
