@@ -48,25 +48,22 @@ def describe_call(call: Call) -> list[str]:
     for arg in call.op.args:
         value = passed.get(arg.name, call[arg.name])
         if arg.name in passed and arg.axes:
-            parts.append(
-                f"{arg.name} = {'an empty tensor' if value is None else describe_type(value)}"
-            )
+            shown = "an empty tensor" if value is None else describe_type(value)
         elif value is None or arg.role == "dtype":
-            parts.append(f"{arg.name} = {value}")
+            shown = str(value)
         elif arg.role != "out":
-            parts.append(
-                f"{arg.name} = {describe_array(value) if arg.axes else number(value, FP32)}"
-            )
+            shown = describe_array(value) if arg.axes else number(value, FP32)
+        else:
+            continue
+        parts.append(f"{arg.name} = {shown}")
     parts += [f"dtype = {passed['dtype']}"] if "dtype" in passed else []
     layout, notes = call.layout, []
-    if layout.shared and layout.shift is None:
-        notes.append("{} is the very same array as {}".format(*layout.shared))
-    elif layout.shared:
-        notes.append(
-            "{} starts {shift} bytes from the start of {}".format(
-                *layout.shared, shift=layout.shift
-            )
-        )
+    if layout.shared:
+        guest, host = layout.shared
+        if layout.shift is None:
+            notes.append(f"{guest} is the very same array as {host}")
+        else:
+            notes.append(f"{guest} starts {layout.shift} bytes from the start of {host}")
     if layout.offsets:
         offsets = ", ".join(f"{name} {offset}" for name, offset in layout.offsets.items())
         notes.append(f"bytes past an aligned address: {offsets}")

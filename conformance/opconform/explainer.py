@@ -3,8 +3,9 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -62,11 +63,8 @@ class Explainer:
         first = self._first.setdefault((op, held.dtypes), failure)
         home = home_clause(op, first.diagnosis.key if first.diagnosis else None)
         leads = first is failure or held.clause.name == home
-        if (
-            violation.refusal
-            or violation.kind in ("hang", "flood")
-            or not (leads or self.seconds > 0)
-        ):
+        costly = violation.kind in ("hang", "flood")
+        if violation.refusal or costly or not (leads or self.seconds > 0):
             return
         failure.intermittent = self._check(failure.call) is None
         if not failure.intermittent:
@@ -75,12 +73,11 @@ class Explainer:
             shrinker = Shrinker(failure.call, violation, self._check, self.port.limits, deadline)
             shrinker.run()
             if violation.kind == "value" and not failure.call.misuse:
-                seen = (
-                    (failure.call, failure.outputs)
-                    if failure.outputs
-                    else self._shown(shrinker.call)
-                )
-                failure.diagnosis = diagnose(*seen, self._further_calls(held)) if seen[1] else None
+                call, outputs = failure.call, failure.outputs
+                if not outputs:
+                    call, outputs = self._shown(shrinker.call)
+                if outputs:
+                    failure.diagnosis = diagnose(call, outputs, partial(self._further_calls, held))
             failure.call, failure.violation = shrinker.call, shrinker.violation
         self.seconds -= time.monotonic() - start
 
@@ -91,18 +88,11 @@ class Explainer:
         outcome = self.port.call(call)
         return call, {} if outcome.raised else kept(call, outcome.outputs)
 
-    def _further_calls(
-        self, held: Property
-    ) -> Callable[[Diagnosis], Iterator[tuple[Call, Outputs]]]:
-        def calls(diagnosis: Diagnosis) -> Iterator[tuple[Call, Outputs]]:
-            clauses = held.clause.op.clauses
-            for name in dict.fromkeys([held.clause.name, *diagnosis.tested_by]):
-                if name in clauses and clauses[name].only(held.dtypes):
-                    other = replace(held, clause=clauses[name])
-                    small = (
-                        c for c in other.listed if 1 < math.prod(c.shape) <= _DIAGNOSED_ELEMENTS
-                    )
-                    for case in itertools.islice(small, _CONFIRMING_CALLS):
-                        yield self._shown(other.call(case))
-
-        return calls
+    def _further_calls(self, held: Property, tested: Diagnosis) -> Iterator[tuple[Call, Outputs]]:
+        clauses = held.clause.op.clauses
+        for name in dict.fromkeys([held.clause.name, *tested.tested_by]):
+            if name in clauses and clauses[name].only(held.dtypes):
+                other = replace(held, clause=clauses[name])
+                small = (c for c in other.listed if 1 < math.prod(c.shape) <= _DIAGNOSED_ELEMENTS)
+                for case in itertools.islice(small, _CONFIRMING_CALLS):
+                    yield self._shown(other.call(case))

@@ -40,9 +40,8 @@ def pack(call: Call) -> tuple[dict[str, Array], dict[str, Any]]:
         tensors |= {f"passed.{name}": array for name, array in arrays.items()}
         others = {n: value and value.name for n, value in misuse.passed.items() if n not in arrays}
         misuse = Misuse(others, misuse.blame, misuse.may_raise)
-    return tensors, asdict(
-        Settings([fmt.name for fmt in call.dtypes], call.layout, call.rules, misuse)
-    )
+    settings = Settings([fmt.name for fmt in call.dtypes], call.layout, call.rules, misuse)
+    return tensors, asdict(settings)
 
 
 def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
@@ -62,10 +61,8 @@ def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
             raise ValueError(f"{arg.name} has the wrong shape or dtype")
         args[arg.name] = tensor if arg.axes else float(tensor[0])
     layout, misuse = settings.layout, settings.misuse
-    if not all(
-        0 <= n < LEAD // 2
-        for n in (*layout.offsets.values(), abs(layout.shift or 0), layout.alignment - 1)
-    ):
+    distances = (*layout.offsets.values(), abs(layout.shift or 0), layout.alignment - 1)
+    if not all(0 <= distance < LEAD // 2 for distance in distances):
         raise ValueError("an array lies too far from its place")
     if layout.shared and (
         len(set(layout.shared)) != 2

@@ -117,9 +117,8 @@ class Runner:
             result.status, result.reason = "unsupported", plain.violation.message
         elif refused := trial.refused or plain:
             message = f"{refused.violation.message}, though it takes other inputs of these dtypes"
-            self._fail(
-                held, Failure(refused.call, Violation(refused.violation.kind, message)), result
-            )
+            violation = Violation(refused.violation.kind, message)
+            self._fail(held, Failure(refused.call, violation), result)
         else:
             result.status = "passed"
             if held.left_out:

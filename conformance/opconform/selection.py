@@ -48,12 +48,11 @@ class Selection:
         ops = [op for op in self._ops() if op.name in implemented]
         tiers = {clause.tier for op in ops for clause in op.clauses.values()}
         more = sum(len(self._dtypes(op.more_dtypes)) for op in ops)
-        longer = {
-            f"{more} more type combinations (--profile thorough)": more
-            and not PROFILES[self.profile].everything,
-            "all 2³² FP32 values through cast (--exhaustive)": "exhaustive" in tiers
-            and not self.exhaustive,
-            "more than 2²⁴ and 2³¹ elements (--large)": "large" in tiers and not self.large,
-        }
-        left = [what for what, wanting in longer.items() if wanting]
+        left = []
+        if more and not PROFILES[self.profile].everything:
+            left.append(f"{more} more type combinations (--profile thorough)")
+        if "exhaustive" in tiers and not self.exhaustive:
+            left.append("all 2³² FP32 values through cast (--exhaustive)")
+        if "large" in tiers and not self.large:
+            left.append("more than 2²⁴ and 2³¹ elements (--large)")
         return [f"Not asked for: {'; '.join(left)}."] if left else []

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,9 +45,7 @@ def assert_conforms(op: str, inputs: Any, outputs: Any, *, depth: int | None = N
     given = _named("input", [arg for arg in definition.args if arg.role != "out"], inputs)
     found = _named("output", definition.outputs, outputs)
     call, results = _assemble(definition, given, found)
-    call = Call(
-        call.op, call.dtypes, call.args, rules=Rules(any_data=not in_domain(call), depth=depth)
-    )
+    call = replace(call, rules=Rules(any_data=not in_domain(call), depth=depth))
     judgement, name = judge(call, results, share=True), f"{definition} [{label(call.dtypes)}]"
     if judgement.mismatch:
         known = diagnose(call, results) if call.first.size in _DIAGNOSED_ELEMENTS else None
@@ -114,11 +113,7 @@ def _converted(arg: Arg, value: Any) -> Any:
     array = to_numpy(value)
     if arg.typed is FORMATS["int8"] and array.dtype in (np.bool_, np.uint8):
         array = array.view(np.int8)
-    return (
-        array.astype(array.dtype.newbyteorder("="), copy=False)
-        if not array.dtype.isnative
-        else array
-    )
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
 def _format(name: str, dtype: np.dtype[Any]) -> Format:

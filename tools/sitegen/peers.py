@@ -34,9 +34,8 @@ def cause(peer: str, result: Result) -> str:
 def _shown(result: Result) -> Html:
     title = tag("p.aside", clause_link(result.clause), f" [{label(result.dtypes)}]")
     # The last line of a diagnosed failure calls it a fault, which a peer's choice need not be.
-    return markup(
-        title, failure(replace(result, failure=result.failure[: -1 if result.diagnosis else None]))
-    )
+    lines = result.failure[:-1] if result.diagnosis else result.failure
+    return markup(title, failure(replace(result, failure=lines)))
 
 
 def _size(result: Result) -> tuple[bool, bool, int]:

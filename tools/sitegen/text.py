@@ -72,9 +72,8 @@ def method(program: ModuleType) -> str:
 @cache
 def source(code: str, language: str) -> Html:
     spans = pygments.highlight(code, get_lexer_by_name(language), HtmlFormatter(nowrap=True))
-    return tag(
-        "div.highlight", tag("pre", tag("code", Html(spans.rstrip().replace("\n", "&#10;"))))
-    )
+    on_one_line = Html(spans.rstrip().replace("\n", "&#10;"))
+    return tag("div.highlight", tag("pre", tag("code", on_one_line)))
 
 
 _NAME = re.compile(r"\\(?:text|mathrm)\{.*?\}|\\[A-Za-z]+|([A-Za-z]{2,})")

@@ -37,9 +37,8 @@ def main(given: Namespace) -> int:
         starter[given.folder / header.FILE_NAME] = header.text().encode()
     for path, data in starter.items():
         files.check_writable(path)
-        if path.is_symlink() or (
-            path.exists() and not (path.is_file() and path.read_bytes() == data)
-        ):
+        same = path.is_file() and path.read_bytes() == data
+        if path.is_symlink() or (path.exists() and not same):
             raise UsageError(f"{path} exists, so nothing was written; choose another folder")
     for path, data in starter.items():
         files.write(path, data)

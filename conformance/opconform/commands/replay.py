@@ -33,18 +33,15 @@ def main(given: Namespace) -> int:
         aligned = not any(at % port.limits.alignment for at in call.layout.offsets.values())
         if not (aligned and port.limits.admits(call.first.shape[call.op.width_axis])):
             raise UsageError(f"the saved input is beyond the LIMITS of {given.port}")
+        violations = (violation_in(call, port.call(call)) for _ in range(tries))
         try:
-            found = next(
-                filter(None, (violation_in(call, port.call(call)) for _ in range(tries))), None
-            )
+            found = next(filter(None, violations), None)
         except NotJudgedError as error:
             raise UsageError(str(error)) from None
     if found is None:
         print(f"PASSED {clause.id} [{label(call.dtypes)}] on the saved input, {tries} times")
         return 0
-    lines = [*describe_call(call), found.message]
-    result = Result(
-        clause.op.name, clause.id, [f.name for f in call.dtypes], "failed", failure=lines
-    )
+    result = Result(clause.op.name, clause.id, [fmt.name for fmt in call.dtypes], "failed")
+    result.failure = [*describe_call(call), found.message]
     print(failure_text(result, given.port))
     return 1
