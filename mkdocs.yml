@@ -1,4 +1,4 @@
-# Run `PYTHONPATH=tools python -m sitegen` first. It writes docs/generated/, and the navigation
+# Build with `make site` or `make serve`. They first write docs/generated/, and the navigation
 # from tools/sitegen/navigation.py.
 INHERIT: docs/generated/.nav.yml
 

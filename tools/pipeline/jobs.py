@@ -13,7 +13,8 @@ from pathlib import Path
 from provenance import ROOT
 
 # This checkout is judged, even in an environment that has another installed.
-_PATH = os.pathsep.join(str(ROOT / folder) for folder in ("tools", "impl", "conformance"))
+_FOLDERS = ("tools", "impl", "conformance", "conformance/tests")
+_PATH = os.pathsep.join(str(ROOT / folder) for folder in _FOLDERS)
 
 
 @dataclass

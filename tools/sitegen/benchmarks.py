@@ -98,7 +98,7 @@ def page(cpu: Record | None, gpu: Record | None) -> Blocks:
     yield notice(cpu, "make bench")
     yield from _section("bench", cpu) if cpu else ()
     yield "## GPU"
-    yield notice(gpu, "PYTHONPATH=tools python -m bench --device cuda")
+    yield notice(gpu, "make bench ARGS=--device=cuda")
     yield from _section("bench-cuda", gpu) if gpu else ()
     yield "## Method"
     yield method(bench)
