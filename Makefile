@@ -1,6 +1,6 @@
 # PYTHON=python3.13 chooses the interpreter that .venv is made from.
 # VENV=DIR uses an environment of your own as it is, and installs nothing.
-# ARGS="..." is passed on by test, bench, peers and evidence.
+# ARGS="..." is passed on by test, bench, peers, evidence and sanitize.
 PYTHON = python3
 VENV = .venv
 RUN = PYTHONPATH=tools:conformance/tests $(VENV)/bin/python -m
@@ -11,6 +11,7 @@ PEERS = .venv/has-peers
 endif
 
 .PHONY: conformance test lint install install-peers site serve bench peers evidence record clean
+.PHONY: sanitize suite-speed
 .NOTPARALLEL:
 
 # Verdicts in reports/results, coverage in reports/coverage.json, and the site in site/.
@@ -36,12 +37,19 @@ serve: install
 	$(RUN) sitegen
 	$(RUN) mkdocs serve
 
+suite-speed: install
+	$(RUN) suite_speed
+
 bench peers: install-peers
 	$(RUN) $@ $(ARGS)
 
 evidence: install-peers
 	$(RUN) evidence $(ARGS)
 	$(RUN) mutation
+
+# The emulated CUDA kernels under ASan and UBSan, and compute-sanitizer if there is a GPU.
+sanitize: install
+	$(RUN) sanitize $(ARGS)
 
 # Updates the committed reports and docs/coverage-summary.md.
 record: install

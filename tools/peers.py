@@ -29,7 +29,6 @@ EXAMPLES = {
     "JAX": "conformance/examples/jax_port.py",
 }
 PACKAGES = ["torch", "onnxruntime", "jax"]
-SUITE = ["clauses", "inputs", "numerics", "ops", "judge.py", "properties.py", "violations.py"]
 COMPILER = shlex.split(os.environ.get("CC", "cc"))
 
 
@@ -89,7 +88,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--output", type=Path, default=provenance.ROOT / "reports/peers.json")
     given = parser.parse_args(argv)
     examples = {name: EXAMPLES[name] for name in given.peer or EXAMPLES}
-    sources = [*examples.values(), *(f"conformance/opconform/{part}" for part in SUITE)]
+    sources = [*examples.values(), *provenance.SUITE]
     stamp, reports = provenance.stamp(sources, PACKAGES), {}
     for name, example in examples.items():
         report = reports[name] = judge(example, [f"--op={op}" for op in given.op])

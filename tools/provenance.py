@@ -13,6 +13,10 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 ALWAYS = ("opconform", "numpy", "ml_dtypes", "numba")
 
+_DECIDING = "numerics inputs clauses ops spec.py properties.py judge.py violations.py"
+SUITE = [f"conformance/opconform/{name}" for name in _DECIDING.split()]
+"""The sources that decide which calls are made and what is right."""
+
 
 def stamp(paths: Iterable[str], packages: Iterable[str] = (), root: Path = ROOT) -> dict[str, Any]:
     """The `date`, `hardware`, `versions` and `sources` of a report.

@@ -1,4 +1,4 @@
-"""Times the suite itself, through the interfaces that a porter calls: `python -m suite_speed`."""
+"""Times the suite itself, through the interfaces that a porter calls: `make suite-speed`."""
 
 import subprocess
 import sys

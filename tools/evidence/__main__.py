@@ -23,11 +23,7 @@ from opconform.selection import Selection
 from opconform.vectors.check import caught_by
 
 _EXTENT = ("faults", "fault_seeds", "legal_seeds", "thorough")
-_DECIDING = "numerics inputs clauses ops spec.py properties.py judge.py violations.py"
-SOURCES = [
-    *(f"conformance/opconform/{name}" for name in _DECIDING.split()),
-    "conformance/tests/catalogue",
-]
+SOURCES = [*provenance.SUITE, "conformance/tests/catalogue"]
 
 
 def _faulty(op: str, pattern: str, seeds: int) -> list[dict[str, Any]]:

@@ -14,18 +14,17 @@ from opconform import files
 from opconform.selection import Selection
 from provenance import ROOT
 
-SUITE = [f"conformance/opconform/{part}" for part in ("numerics", "inputs", "clauses", "ops")]
 SURVIVORS = Path(__file__).with_name("survivors.toml")
 
 
 def _digest(target: Target) -> str:
     """Of what a fate rests on."""
-    judges = ["ports", "judge.py", "properties.py", "selection.py", "spec.py", "violations.py"]
+    judges = ["ports", "selection.py"]
     tool = ["mutants.py", "targets.py", "trial.py"]
     home = {str(Path(file).parent) for file in target.sources}
     return provenance.digest(
         [
-            *SUITE,
+            *provenance.SUITE,
             *(f"conformance/opconform/{name}" for name in judges),
             *(f"tools/mutation/{name}" for name in tool),
             *home,
@@ -50,7 +49,7 @@ def main() -> int:
             parser.error(f"{path} holds no source that is mutated")
     chosen = [file for file in sources if any(map((ROOT / file).is_relative_to, asked))]
     listed = {key: why for key, why in ledger.read_listed(SURVIVORS).items() if key[0] in chosen}
-    stamp = provenance.stamp([*sources, *SUITE], ["hypothesis", "tree-sitter"])
+    stamp = provenance.stamp([*sources, *provenance.SUITE], ["hypothesis", "tree-sitter"])
     digests = {target: _digest(target) for target in everything}
 
     # A process for each target keeps its recorded calls out of the others' forks.

@@ -117,6 +117,7 @@ class Executor:
             self.kernels.invoke(OPS[request["op"]], dtypes, args, through)
         except (Exception, SystemExit) as error:
             reply = self._raised(error)
+        self.kernels.memory.wait()  # a library may fill its new storage on any stream
         moved = [name for name, was in before.items() if self._storage(args[name].array) != was]
         # Those that do not lie in the arena travel in the reply.
         away = [name for name in before if name in moved or request["args"][name][0] == "empty"]
