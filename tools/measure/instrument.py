@@ -54,7 +54,9 @@ def nothing_run(root: Path) -> Coverage:
 
 
 def _is_inert(node: ast.AST) -> bool:
-    """A docstring or `...`, or a future import, which nothing may come before."""
+    """A docstring, `...` or declaration, or a future import, which nothing may come before."""
+    if isinstance(node, ast.Global | ast.Nonlocal):
+        return True
     if isinstance(node, ast.ImportFrom):
         return node.module == "__future__"
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -73,7 +73,8 @@ def _accuracy(op: Op) -> Blocks:
     wide = "the compute type" if "compute" in op.arg else "FP32"
     scalars = " Scalars are never rounded to the storage dtype." if op.scalars else ""
     yield f"""Inputs widen to {wide}, and all arithmetic is that wide or wider. Only the store
-    rounds to the output's dtype, to nearest with ties to even.{scalars} Where the result is NaN, any NaN will do unless a clause says otherwise."""
+    rounds to the output's dtype, to nearest with ties to even.{scalars} Where the result is NaN,
+    any NaN will do unless a clause says otherwise."""
     if not op.bound:
         yield """This op is **exact**: each output has the very bits of the FP32 result, rounded to
         the output's dtype. There is no tolerance."""
