@@ -15,10 +15,10 @@ from pathlib import Path
 
 import provenance
 from opconform import files
+from opconform.judging.results import Report
 from opconform.ports import header
 from opconform.ports.declaration import Declaration
 from opconform.report.terminal import counted
-from opconform.results import Report
 
 FORMAT_VERSION = 1
 EXAMPLES = {

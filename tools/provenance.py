@@ -13,7 +13,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 ALWAYS = ("opconform", "numpy", "ml_dtypes", "numba")
 
-_DECIDING = "numerics inputs clauses ops spec.py properties.py judge.py violations.py"
+_DECIDING = "numerics spec inputs clauses ops judging"
 SUITE = [f"conformance/opconform/{name}" for name in _DECIDING.split()]
 """The sources that decide which calls are made and what is right."""
 

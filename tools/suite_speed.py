@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from opconform import assert_conforms
-from opconform.commands.init import examples
+from opconform.cli.commands.init import examples
 from opconform.numerics.formats import BF16, FP32, Format
 from opconform.ops import OPS
 

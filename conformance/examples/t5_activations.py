@@ -14,7 +14,7 @@ from transformers.models.t5.modeling_t5 import T5LayerNorm
 
 import refops
 from opconform import assert_conforms
-from opconform.arrays import to_numpy
+from opconform.numerics.arrays import to_numpy
 
 SENTENCES = [
     "translate English to German: The kernel passed every clause but one.",

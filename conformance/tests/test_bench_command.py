@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opconform import cli
-from opconform.commands.bench import _repeatable
+from opconform.cli.commands.bench import _repeatable
 from opconform.inputs.draw import Draw
 from opconform.numerics.formats import FP16
 from opconform.ops import OPS

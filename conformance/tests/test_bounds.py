@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import exact
-from opconform.judge import compare
+from opconform.judging.oracle import compare
+from opconform.judging.properties import Case, Property
 from opconform.numerics import rms
 from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import FP32, FP64
 from opconform.ops import OPS
-from opconform.properties import Case, Property
 
 BOUNDED = [(op, dtypes) for op in OPS.values() if op.bound for dtypes in op.dtypes]
 CLAUSES = ("formula", "range", "final_rounding", "exact_sums", "sparse_rows", "subnormals")

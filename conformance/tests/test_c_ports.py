@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from native import build, judged, opconform
-from opconform.commands.init import examples
+from opconform.cli.commands.init import examples
+from opconform.judging.properties import known_call
+from opconform.judging.runner import Runner
+from opconform.judging.selection import Selection
 from opconform.numerics.formats import BF16, FP16, FP32, bits_of
 from opconform.ops import OPS
 from opconform.ports import header
 from opconform.ports.port import Port
-from opconform.properties import known_call
-from opconform.runner import Runner
-from opconform.selection import Selection
 
 STRICT = ("-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Werror")
 EXAMPLE = (examples() / "c_port.c").read_text()

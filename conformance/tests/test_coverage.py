@@ -12,9 +12,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from opconform.coverage import exports, gcov, pages, standalone
-from opconform.coverage.model import Coverage, Function, Line, Ratio
 from opconform.errors import UsageError
+from opconform.report.coverage import exports, gcov, pages, standalone
+from opconform.report.coverage.model import Coverage, Function, Line, Ratio
 
 HOSTILE = '<script>alert("&")</script>|\n\n'
 SOURCE = "def f(x):\n    if x:\n        return 1\n\n    return 0  # <script>\n"

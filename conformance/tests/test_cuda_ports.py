@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from native import HERE, build, judged, opconform
-from opconform.commands.init import examples
+from opconform.cli.commands.init import examples
+from opconform.judging.runner import Runner
+from opconform.judging.selection import Selection
 from opconform.ports.port import Port
-from opconform.runner import Runner
-from opconform.selection import Selection
 
 DIVISION = ("--op", "div_inplace", "--dtype", "fp32")
 STORE = "opconform_store(dtype, y, i,"

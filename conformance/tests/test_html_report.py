@@ -6,10 +6,10 @@ from html.parser import HTMLParser
 import pytest
 
 from opconform.cli import main
+from opconform.judging.results import STATUSES, Report, Result
 from opconform.ports.declaration import Declaration
 from opconform.report import html
 from opconform.report.markup import Html, tag
-from opconform.results import STATUSES, Report, Result
 
 HOSTILE = '<script>alert("1")</script> | </pre></title>&lt;'
 

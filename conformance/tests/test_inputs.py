@@ -5,13 +5,13 @@ import math
 import numpy as np
 import pytest
 
+from opconform.api.spot_check import in_domain
 from opconform.inputs.limits import Limits
-from opconform.judge import compare, judge
+from opconform.judging.oracle import compare, judge
+from opconform.judging.properties import Property, known_call
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import BF16, FLOATS, FORMAT_OF, FP16, FP32, bits_of, wide
 from opconform.ops import CLAUSES, OPS
-from opconform.properties import Property, known_call
-from opconform.spot_check import in_domain
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

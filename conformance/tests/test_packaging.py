@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from native import opconform
-from opconform.commands.init import examples
+from opconform.cli.commands.init import examples
 
 ROOT = Path(__file__).parents[2]
 BLOCKED = ("cupy", "torch", "cuda", "numba", "mkdocs", "matplotlib", "gcovr")

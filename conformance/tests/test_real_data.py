@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-from opconform.commands.init import examples
+from opconform.cli.commands.init import examples
 
 
 def test_our_kernels_conform_and_t5s_layer_rounds_early_in_bf16(capsys):

@@ -13,11 +13,11 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from opconform import failures
 from opconform.cli import main
+from opconform.judging.properties import Property
+from opconform.judging.results import Report
 from opconform.ops import CLAUSES
-from opconform.properties import Property
-from opconform.results import Report
+from opconform.spec import call_file
 
 PORT = """
 import ctypes, os, sys, time, warnings
@@ -272,9 +272,9 @@ def test_a_failure_file_keeps_the_whole_call(tmp_path, clause_id):
     clause = CLAUSES[clause_id]
     held = Property(clause, clause.op.dtypes[2])
     for call in map(held.call, held.listed[:4]):
-        failures.save(tmp_path / "f", clause, call)
-        same, loaded = failures.load(tmp_path / "f")
-        (tensors, settings), (again, settings_again) = failures.pack(call), failures.pack(loaded)
+        call_file.save(tmp_path / "f", clause, call)
+        same, loaded = call_file.load(tmp_path / "f")
+        (tensors, settings), (again, settings_again) = call_file.pack(call), call_file.pack(loaded)
         assert (same, settings) == (clause, settings_again)
         assert {n: t.tobytes() for n, t in tensors.items()} == {
             n: t.tobytes() for n, t in again.items()

@@ -10,11 +10,11 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from native import judged, opconform
-from opconform.commands.init import examples
+from opconform.cli.commands.init import examples
+from opconform.judging.properties import Property
 from opconform.numerics.formats import FORMATS
 from opconform.ops import OPS
 from opconform.ports.port import Port
-from opconform.properties import Property
 from opconform.vectors.check import caught_by
 from opconform.vectors.manifest import Manifest
 

@@ -15,7 +15,7 @@ from bench.probes import gpu_name, probe
 from bench.race import ROUNDS, race, start
 from bench.summary import summarise
 from bench.worker import Failed, Worker
-from opconform.speed.shapes import HELP, SHAPES, parse_shape
+from opconform.cli.bench.shapes import HELP, SHAPES, parse_shape
 
 FORMAT = 1
 PACKAGES = ["torch", "triton", "onnxruntime", "jax", "cupy-cuda13x"]
@@ -42,7 +42,8 @@ def sources(device: str) -> list[str]:
     names = [*(file.name for file in shared), KERNELS[device]]
     return [
         "tools/bench",
-        "conformance/opconform/speed",
+        "conformance/opconform/cli/bench",
+        "conformance/opconform/ports/timing.py",
         *(f"impl/refops/{name}" for name in names),
     ]
 

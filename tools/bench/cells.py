@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from opconform.speed.shapes import SHAPES, spelled
-from opconform.speed.timing import aligned
+from opconform.cli.bench.shapes import SHAPES, spelled
+from opconform.ports.timing import aligned
 
 Array = NDArray[Any]
 Arguments = dict[str, Any]

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from bench.cells import Cell
 from bench.worker import Worker
-from opconform.speed import timing
-from opconform.speed.shapes import SHAPES
+from opconform.cli.bench import timing
+from opconform.cli.bench.shapes import SHAPES
 
 ROWS, WIDTH = SHAPES["large"]
 

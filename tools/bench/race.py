@@ -11,7 +11,7 @@ from bench import check
 from bench.cells import Arguments, Cell
 from bench.contenders import CEILING, MODULES, OURS, Bound, Ways
 from bench.worker import Failed, Worker, describe
-from opconform.speed.timing import best_turn, turn, wait_for
+from opconform.ports.timing import best_turn, turn, wait_for
 from provenance import cores
 
 ROUNDS = 5

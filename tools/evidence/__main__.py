@@ -17,9 +17,9 @@ import provenance
 from catalogue import FAULTS, LEGAL, Fault
 from evidence import baseline, faults, legal
 from opconform import files
+from opconform.judging.selection import Selection
 from opconform.ops import OPS
 from opconform.ports.port import Port
-from opconform.selection import Selection
 from opconform.vectors.check import caught_by
 
 _EXTENT = ("faults", "fault_seeds", "legal_seeds", "thorough")

@@ -5,12 +5,12 @@ import functools
 import numpy as np
 import torch
 
-from opconform.judge import compare
+from opconform.judging.oracle import compare
+from opconform.judging.properties import known_call
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import FORMAT_OF, Array, wide
 from opconform.ops import OPS
 from opconform.ports.port import Port
-from opconform.properties import known_call
 from opconform.spec import Args, Call, Dtypes, Op
 
 SHAPES = ((4, 64), (7, 333), (128, 1024), (16, 4096))

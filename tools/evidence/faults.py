@@ -9,10 +9,10 @@ from pathlib import Path
 import catalogue
 import provenance
 from catalogue import Fault
+from opconform.judging.results import Result
+from opconform.judging.runner import Runner
+from opconform.judging.selection import Item, Selection
 from opconform.ports.port import Port
-from opconform.results import Result
-from opconform.runner import Runner
-from opconform.selection import Item, Selection
 
 _ISOLATED = """import sys
 sys.path.append({folder!r})

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from catalogue import Legal
+from opconform.judging.properties import Case, Property
+from opconform.judging.results import Result
+from opconform.judging.runner import Runner
+from opconform.judging.selection import Selection
 from opconform.ports.port import Port
-from opconform.properties import Case, Property
-from opconform.results import Result
-from opconform.runner import Runner
-from opconform.selection import Selection
 from opconform.spec import Call, Clause, Dtypes
 
 

@@ -13,11 +13,11 @@ from measure.cuda import CudaCounters
 from measure.instrument import nothing_run
 from measure.merge import PACKAGE
 from measure.python import PythonCounters
-from opconform import options
+from opconform.cli import options
+from opconform.judging.properties import Property
+from opconform.judging.runner import Runner
+from opconform.judging.selection import Selection
 from opconform.ports.port import Port
-from opconform.properties import Property
-from opconform.runner import Runner
-from opconform.selection import Selection
 from opconform.spec import Call
 
 FRONT_CLAUSES = ("formula", "empty", "aliasing")

@@ -8,8 +8,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from opconform.coverage import gcov
-from opconform.coverage.model import Coverage, File, Function
+from opconform.report.coverage import gcov
+from opconform.report.coverage.model import Coverage, File, Function
 
 SCHEDULER = "scheduler.cpp"
 _DUMP_ON_ABORT = str(Path(__file__).with_name("dump_on_abort.h"))

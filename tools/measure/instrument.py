@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opconform.coverage.model import Coverage, Function
+from opconform.report.coverage.model import Coverage, Function
 
 COUNT, BRANCH = "__count__", "__branch__"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from measure.cuda import add_uncompiled
 from measure.instrument import nothing_run
-from opconform.coverage.model import Coverage
+from opconform.report.coverage.model import Coverage
 from provenance import ROOT
 
 PACKAGE = ROOT / "impl/refops"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from measure.instrument import BRANCH, COUNT, instrument, tally
-from opconform.coverage.model import Coverage
+from opconform.report.coverage.model import Coverage
 
 
 class PythonCounters:

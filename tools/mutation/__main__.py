@@ -11,7 +11,7 @@ import provenance
 from mutation import ledger
 from mutation.targets import Target, targets
 from opconform import files
-from opconform.selection import Selection
+from opconform.judging.selection import Selection
 from provenance import ROOT
 
 SURVIVORS = Path(__file__).with_name("survivors.toml")
@@ -19,7 +19,7 @@ SURVIVORS = Path(__file__).with_name("survivors.toml")
 
 def _digest(target: Target) -> str:
     """Of what a fate rests on."""
-    judges = ["ports", "selection.py"]
+    judges = ["ports"]
     tool = ["mutants.py", "targets.py", "trial.py"]
     home = {str(Path(file).parent) for file in target.sources}
     return provenance.digest(

@@ -11,7 +11,7 @@ from mutation.mutants import Mutant
 from mutation.targets import Target
 from mutation.trial import FOUND, Trials
 from opconform import files
-from opconform.selection import Selection
+from opconform.judging.selection import Selection
 
 VERSION = 1
 Fates: TypeAlias = dict[Mutant, str]

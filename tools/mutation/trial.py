@@ -16,14 +16,14 @@ import pytest
 
 from mutation.mutants import EVERYWHERE, Mutant
 from mutation.targets import Target
+from opconform.judging.properties import Property
+from opconform.judging.runner import Runner
+from opconform.judging.selection import Item, Selection
+from opconform.judging.violations import violation_in
 from opconform.ports.executor import Executor
 from opconform.ports.port import Outcome, Port
 from opconform.ports.python import PythonKernels
-from opconform.properties import Property
-from opconform.runner import Runner
-from opconform.selection import Item, Selection
 from opconform.spec import Call, Clause, Dtypes, label
-from opconform.violations import violation_in
 from provenance import ROOT
 
 FOUND = ("killed", "declined", "unit_tested", "trapped", "not_built", "survived")

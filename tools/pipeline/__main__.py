@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 import provenance
 from measure.merge import KERNELS, merge, misses
 from opconform import files
-from opconform.coverage.model import Coverage
+from opconform.judging.results import Report
+from opconform.report.coverage.model import Coverage
 from opconform.report.terminal import aligned
-from opconform.results import Report
 from pipeline import COVERAGE, FORMAT_VERSION, REPORTS, RESULTS, RUN, jobs, plan, text
 from pipeline.jobs import Job
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import provenance
 from opconform import files
-from opconform.coverage.model import Coverage
+from opconform.report.coverage.model import Coverage
 from pipeline import COVERAGE, REPORTS, RUN, plan, text
 
 RECORDED = REPORTS / "recorded"

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from opconform.coverage.model import Coverage
+from opconform.judging.results import Report
+from opconform.report.coverage.model import Coverage
 from opconform.report.terminal import counted
-from opconform.results import Report
 from pipeline.plan import PORTS
 
 Table = list[list[str]]

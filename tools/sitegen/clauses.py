@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 from types import CodeType
 
-from opconform.display import describe_call
-from opconform.properties import known_call
+from opconform.explain.display import describe_call
+from opconform.judging.properties import known_call
+from opconform.judging.results import Result
 from opconform.report.html import Run, failure
 from opconform.report.markup import Content, Html, folded, joined, markup, table, tag
-from opconform.results import Result
 from opconform.spec import Clause, Op, label
 from provenance import ROOT
 from sitegen.coverage import Coverage

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opconform import files
-from opconform.coverage import exports, model, pages
+from opconform.report.coverage import exports, model, pages
 from opconform.report.html import badge
 from opconform.report.markup import Content, Html, joined, table, tag
 from sitegen.reports import Reports, notice

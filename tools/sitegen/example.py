@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opconform.display import describe_call, number, with_bits
-from opconform.judge import compare
+from opconform.explain.display import describe_call, number, with_bits
+from opconform.judging.oracle import compare
+from opconform.judging.properties import known_call
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import BF16, FP16, FP32, Format
-from opconform.properties import known_call
 from opconform.report.markup import Content, Html, table, tag
 from opconform.spec import Call, Dtypes, Op, label
 from sitegen.text import Blocks

@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from opconform.judging.results import Result
 from opconform.report.html import Run, conditions, failure, legend
 from opconform.report.markup import Html, folded, markup, tag
 from opconform.report.terminal import counted
-from opconform.results import Result
 from opconform.spec import label
 from sitegen.reports import Reports, notice
 from sitegen.results import matrix

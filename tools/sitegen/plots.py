@@ -10,11 +10,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from catalogue import FAULTS, LEGAL
-from opconform.judge import compare
+from opconform.judging.oracle import compare
+from opconform.judging.properties import known_call
 from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import FP32, Array
 from opconform.ops import OPS
-from opconform.properties import known_call
 
 OP = OPS["rms_norm_forward"]
 WIDTHS = [4**power for power in range(1, 10)]

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import provenance
-from opconform import files, results
+from opconform import files
 from opconform.errors import UsageError
+from opconform.judging import results
+from opconform.judging.results import Report
 from opconform.report.html import Run, badge
 from opconform.report.markup import Html, markup, tag
-from opconform.results import Report
 
 IMPLEMENTATIONS = {
     "scalar": "Scalar",

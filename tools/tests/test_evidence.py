@@ -4,8 +4,8 @@ import pytest
 
 from catalogue import FAULTS, LEGAL
 from evidence import faults, legal
+from opconform.judging.selection import Selection
 from opconform.ops import OPS
-from opconform.selection import Selection
 
 RECORDED = faults.recorded_catches()
 

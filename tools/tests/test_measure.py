@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from measure.merge import PACKAGE, merge, misses
-from opconform.coverage.model import Coverage
+from opconform.report.coverage.model import Coverage
 from provenance import ROOT
 
 
@@ -71,8 +71,8 @@ import functools, types
 import refops
 from opconform.ops import OPS
 from opconform.ports.port import Port
-from opconform.properties import Property
-from opconform.selection import Selection
+from opconform.judging.properties import Property
+from opconform.judging.selection import Selection
 
 def test():
     ops = {op: functools.partial(getattr(refops, op), backend="scalar") for op in OPS}

@@ -10,7 +10,7 @@ from mutation import ledger
 from mutation.__main__ import SURVIVORS
 from mutation.mutants import Mutant, mutants, users
 from mutation.targets import targets
-from opconform.selection import Selection
+from opconform.judging.selection import Selection
 
 CUDA, SCALAR, FRONT = targets()
 PYTHON = '''

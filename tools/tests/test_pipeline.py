@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 import provenance
-from opconform.coverage.model import Coverage, Line
+from opconform.judging.results import Report
 from opconform.ports.declaration import Declaration
-from opconform.results import Report
+from opconform.report.coverage.model import Coverage, Line
 from pipeline import jobs, plan, record, text
 from pipeline.__main__ import failed_jobs, shortfalls
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opconform.clauses.rms_reference import along_rows, rows_of
-from opconform.judge import as_if, matches
+from opconform.judging.oracle import as_if, matches
 from opconform.numerics.bounds import Bound
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import FP32, Array, wide

@@ -7,7 +7,7 @@ from opconform.clauses import add_common, bounded, formula, pointwise
 from opconform.clauses.bounded import TINY
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
-from opconform.judge import matches
+from opconform.judging.oracle import matches
 from opconform.numerics.bounds import Bound, finite, overflows
 from opconform.numerics.formats import FP16, FP32, Array, wide
 from opconform.numerics.intervals import Bounded, Formula

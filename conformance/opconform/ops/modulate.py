@@ -3,7 +3,7 @@ import numpy as np
 from opconform.clauses import add_common, bounded, formula, pointwise
 from opconform.clauses.bounded import TINY
 from opconform.inputs.draw import Draw
-from opconform.judge import matches
+from opconform.judging.oracle import matches
 from opconform.numerics.bounds import Bound, finite, overflows
 from opconform.numerics.formats import BF16, FP32, Array, wide
 from opconform.numerics.intervals import Bounded, Formula

@@ -7,7 +7,7 @@ from opconform.clauses.bounded import TINY
 from opconform.clauses.rms_reference import rows_of
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
-from opconform.judge import as_if
+from opconform.judging.oracle import as_if
 from opconform.numerics.blocks import sums
 from opconform.numerics.bounds import (
     MOST_TERMS,

@@ -5,7 +5,7 @@ import numpy as np
 from opconform.clauses import add_common, formula
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
-from opconform.judge import matches
+from opconform.judging.oracle import matches
 from opconform.numerics.formats import FP16, FP32, INT8, wide
 from opconform.numerics.intervals import Exact
 from opconform.spec import MATRIX, Arg, Call, Diagnosis, Op

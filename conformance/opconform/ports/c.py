@@ -21,8 +21,8 @@ from opconform.ports.declaration import Declaration
 from opconform.ports.header import PREFIX
 from opconform.ports.memory import Memory
 from opconform.ports.python import meant_op
+from opconform.ports.timing import Run
 from opconform.spec import Args, Dtypes, Op
-from opconform.speed.timing import Run
 
 _SOURCES = (".c", ".cc", ".cpp", ".cu", ".h", ".o", ".a")
 _SEARCHED_BYTES = 2**22

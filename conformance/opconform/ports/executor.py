@@ -9,8 +9,8 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from opconform.arrays import to_numpy
 from opconform.errors import UsageError
+from opconform.numerics.arrays import to_numpy
 from opconform.numerics.formats import FORMATS, Array
 from opconform.ops import OPS
 from opconform.ports.arena import map_slots
@@ -18,8 +18,8 @@ from opconform.ports.c import CKernels, is_native
 from opconform.ports.declaration import Declaration
 from opconform.ports.memory import Memory
 from opconform.ports.python import PythonKernels, import_port
+from opconform.ports.timing import Run, best_turn
 from opconform.spec import Args, Dtypes, Op
-from opconform.speed.timing import Run, best_turn
 
 Message: TypeAlias = dict[str, Any]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opconform.arrays import to_numpy
 from opconform.inputs.shapes import Shape
+from opconform.numerics.arrays import to_numpy
 from opconform.numerics.formats import Array, Format
 
 

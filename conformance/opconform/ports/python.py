@@ -18,8 +18,8 @@ from opconform.numerics.formats import Format
 from opconform.ops import OPS
 from opconform.ports.declaration import Declaration
 from opconform.ports.memory import CupyMemory, Memory, TorchMemory
+from opconform.ports.timing import Run
 from opconform.spec import Args, Dtypes, Op
-from opconform.speed.timing import Run
 
 
 def import_port(source: str) -> ModuleType:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import resources
 
+from opconform.judging.results import Report, Result, overall, tally
 from opconform.numerics.formats import FORMATS
 from opconform.ops import CLAUSES
 from opconform.report.markup import (
@@ -20,7 +21,6 @@ from opconform.report.markup import (
     whole_page,
 )
 from opconform.report.terminal import WORDS, counted, printable, remarks
-from opconform.results import Report, Result, overall, tally
 from opconform.spec import label
 
 BADGES = {

@@ -7,10 +7,10 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from opconform.diagnose import home_clause
+from opconform.explain.diagnose import home_clause
+from opconform.judging.results import STATUSES, Report, Result, overall, tally
 from opconform.numerics.formats import FORMATS
 from opconform.ops import CLAUSES
-from opconform.results import STATUSES, Report, Result, overall, tally
 from opconform.spec import label
 
 _QUIET_SECONDS = 30

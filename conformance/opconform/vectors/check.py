@@ -9,18 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from opconform import files
-from opconform.diagnose import diagnose
-from opconform.display import describe_call, describe_type
 from opconform.errors import UsageError
-from opconform.judge import Outputs
+from opconform.explain.diagnose import diagnose
+from opconform.explain.display import describe_call, describe_type
+from opconform.judging.oracle import Outputs
+from opconform.judging.results import Result
+from opconform.judging.selection import Selection
+from opconform.judging.violations import violation_in, wrong_value
 from opconform.ports.port import Port
-from opconform.results import Result
-from opconform.selection import Selection
 from opconform.spec import Call, Diagnosis
 from opconform.vectors import unsupported
 from opconform.vectors.export import cases
 from opconform.vectors.manifest import MOST_FILE_BYTES, Entry, Manifest, by_call
-from opconform.violations import violation_in, wrong_value
 
 _NAMED = 5
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from opconform import failures, files
+from opconform import files
 from opconform.errors import UsageError
 from opconform.inputs.limits import Limits
-from opconform.properties import PROFILES, Property
-from opconform.selection import Selection
-from opconform.spec import Call, Layout
+from opconform.judging.properties import PROFILES, Property
+from opconform.judging.selection import Selection
+from opconform.spec import Call, Layout, call_file
 from opconform.vectors.manifest import FORMAT_VERSION, MOST_FILE_BYTES, Entry, Manifest, digest
 
 SMALL = 2112
@@ -57,7 +57,7 @@ def _write(folder: Path, entry: Entry, calls: list[Call]) -> None:
     tensors = {
         f"{number}.{name}": tensor
         for number, call in enumerate(calls)
-        for name, tensor in failures.pack(call)[0].items()
+        for name, tensor in call_file.pack(call)[0].items()
     }
     if sum(tensor.nbytes for tensor in tensors.values()) > MOST_FILE_BYTES - 2**20:
         raise UsageError(f"{entry.file_name} would be over {MOST_FILE_BYTES >> 20} MiB")

@@ -8,12 +8,12 @@ from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
-from opconform import failures, files
+from opconform import files
 from opconform.errors import UsageError
 from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import Array
 from opconform.ops import OPS, find_clause
-from opconform.spec import Call, Layout, label
+from opconform.spec import Call, Layout, call_file, label
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
@@ -44,10 +44,10 @@ class Entry:
     def read_calls(self, folder: Path) -> list[Call]:
         path = folder / self.file_name
         tensors = by_call(files.read_tensors(path, MOST_FILE_BYTES)[0])
-        settings = asdict(failures.Settings(self.dtypes, Layout(), self.rules))
+        settings = asdict(call_file.Settings(self.dtypes, Layout(), self.rules))
         op = find_clause(self.clause).op
         try:
-            return [failures.unpack(op, tensors[str(n)], settings) for n in range(self.calls)]
+            return [call_file.unpack(op, tensors[str(n)], settings) for n in range(self.calls)]
         except (TypeError, KeyError, ValueError) as error:
             raise UsageError(f"{path} does not hold the calls of {self.clause}: {error}") from None
 

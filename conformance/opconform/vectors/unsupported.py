@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opconform import files
+from opconform.judging.waivers import check_dtypes
 from opconform.ops import find_op
 from opconform.spec import label
 from opconform.vectors.manifest import Entry
-from opconform.waivers import check_dtypes
 
 FILE_NAME = "unsupported.txt"
 MOST_BYTES = 2**20

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from bench.cells import Arguments, Array
-from opconform.speed.timing import Run
+from opconform.ports.timing import Run
 
 OURS = "refops"
 CEILING = "copy"

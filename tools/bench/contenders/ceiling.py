@@ -5,8 +5,8 @@ from functools import partial
 
 from bench.cells import Arguments, Cell
 from bench.contenders import Bound, Ways
-from opconform.speed.ceiling import copies
-from opconform.speed.timing import Run
+from opconform.cli.bench.ceiling import copies
+from opconform.ports.timing import Run
 
 
 def ways(cell: Cell) -> Ways:

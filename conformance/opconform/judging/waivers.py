@@ -8,9 +8,9 @@ from pathlib import Path
 
 from opconform import files
 from opconform.errors import UsageError
+from opconform.judging.results import Result
 from opconform.numerics.formats import FORMATS
 from opconform.ops import CLAUSES, OPS, unknown
-from opconform.results import Result
 from opconform.spec import label
 
 MOST_BYTES = 2**20

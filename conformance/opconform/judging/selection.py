@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from opconform.judging.properties import PROFILES
 from opconform.ops import OPS
-from opconform.properties import PROFILES
 from opconform.spec import Clause, Dtypes, Op
 
 Item: TypeAlias = tuple[Clause, Dtypes]

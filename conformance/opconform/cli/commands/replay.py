@@ -3,14 +3,14 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from opconform import failures, options
-from opconform.display import describe_call
+from opconform.cli import options
 from opconform.errors import UsageError
+from opconform.explain.display import describe_call
+from opconform.judging.results import Result
+from opconform.judging.violations import NotJudgedError, violation_in
 from opconform.ports.port import Port
 from opconform.report.terminal import failure_text
-from opconform.results import Result
-from opconform.spec import label
-from opconform.violations import NotJudgedError, violation_in
+from opconform.spec import call_file, label
 
 _MOST_TRIES, _ELEMENTS = 200, 2**21
 """A race may need many tries, and small calls are cheap."""
@@ -22,7 +22,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(given: Namespace) -> int:
-    clause, call = failures.load(given.file)
+    clause, call = call_file.load(given.file)
     tries = min(_MOST_TRIES, 1 + _ELEMENTS // (call.first.size + 1))
     with Port.open(given.port, given.timeout) as port:
         declaration = port.declaration

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from opconform.inputs.limits import Limits
+from opconform.judging.violations import NotJudgedError, Violation
 from opconform.numerics.formats import FORMAT_OF, FP32, Format, wide
 from opconform.spec import Args, Call
-from opconform.violations import NotJudgedError, Violation
 
 _READABLE = 8
 """Elements up to which values are made simpler too."""

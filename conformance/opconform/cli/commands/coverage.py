@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from opconform import files
-from opconform.commands import run
-from opconform.coverage import gcov, standalone
-from opconform.coverage.model import Coverage
+from opconform.cli.commands import run
 from opconform.errors import UsageError
+from opconform.judging.results import Result
+from opconform.judging.runner import Runner
 from opconform.ports.isolated import Isolated
+from opconform.report.coverage import gcov, standalone
+from opconform.report.coverage.model import Coverage
 from opconform.report.terminal import printable
-from opconform.results import Result
-from opconform.runner import Runner
 
 _HEADER = "opconform.h"
 

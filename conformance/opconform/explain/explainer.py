@@ -9,14 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from opconform.diagnose import diagnose, home_clause
-from opconform.display import describe_call
-from opconform.judge import Outputs
+from opconform.explain.diagnose import diagnose, home_clause
+from opconform.explain.display import describe_call
+from opconform.explain.shrink import Shrinker
+from opconform.judging.oracle import Outputs
+from opconform.judging.properties import Property
+from opconform.judging.violations import Violation, violation_in
 from opconform.ports.port import Port
-from opconform.properties import Property
-from opconform.shrink import Shrinker
 from opconform.spec import Call, Diagnosis, Dtypes, Op
-from opconform.violations import Violation, violation_in
 
 FIRST_SECONDS = 2.0
 SECONDS_PER_CLAUSE = 0.015

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from opconform.coverage.model import Coverage, File, Function
 from opconform.errors import UsageError
+from opconform.report.coverage.model import Coverage, File, Function
 
 _INNERMOST = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
 

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 from opconform.numerics.formats import Array
-from opconform.speed.timing import Run, aligned
+from opconform.ports.timing import Run, aligned
 
 memcpy: Any = numba.types.ExternalFunction("memcpy", numba.intp(*[numba.intp] * 3))
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from opconform import files
-from opconform.coverage import exports, pages
-from opconform.coverage.model import Coverage
+from opconform.report.coverage import exports, pages
+from opconform.report.coverage.model import Coverage
 from opconform.report.markup import Content, Html, tag, whole_page
 
 

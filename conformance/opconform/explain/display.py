@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform.judge import Judgement
+from opconform.judging.oracle import Judgement
 from opconform.numerics.formats import FORMAT_OF, FP32, FP64, Array, Format, bits_of
 from opconform.spec import Call
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from opconform.arrays import to_numpy
-from opconform.diagnose import diagnose
-from opconform.display import describe_mismatch, describe_type
 from opconform.errors import UsageError
+from opconform.explain.diagnose import diagnose
+from opconform.explain.display import describe_mismatch, describe_type
 from opconform.inputs.values import poison
-from opconform.judge import judge
+from opconform.judging.oracle import judge
+from opconform.numerics.arrays import to_numpy
 from opconform.numerics.blocks import blocks
 from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import FORMAT_OF, FORMATS, FP32, FP64, Array, Format, bits_of

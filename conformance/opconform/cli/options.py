@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from opconform import waivers
 from opconform.errors import UsageError
+from opconform.judging import waivers
+from opconform.judging.properties import PROFILES
+from opconform.judging.results import Report, Result
+from opconform.judging.selection import Selection
 from opconform.numerics.formats import FORMATS
 from opconform.ops import find_op
 from opconform.ports.port import TIMEOUT
-from opconform.properties import PROFILES
-from opconform.results import Report, Result
-from opconform.selection import Selection
 from opconform.spec import label
 
 Add = Callable[..., Any]

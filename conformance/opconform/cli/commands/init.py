@@ -19,7 +19,7 @@ _STARTERS = {
 
 def examples() -> Path:
     """A wheel has them inside the package, and a checkout beside it."""
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     return package / "examples" if (package / "examples").is_dir() else package.parent / "examples"
 
 

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from opconform.display import describe_mismatch, describe_type
-from opconform.judge import Mismatch, Outputs, judge
+from opconform.explain.display import describe_mismatch, describe_type
+from opconform.judging.oracle import Mismatch, Outputs, judge
 from opconform.ports.port import Outcome
 from opconform.spec import Call
 

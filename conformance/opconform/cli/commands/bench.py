@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from opconform import files, options
+from opconform import files
+from opconform.cli import options
+from opconform.cli.bench import shapes
 from opconform.errors import UsageError
 from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import Shape
+from opconform.judging.results import Result, overall
+from opconform.judging.runner import Runner
 from opconform.ops import OPS
 from opconform.ports.port import NotTimed, Port
+from opconform.ports.timing import best_turn, wait_for
 from opconform.report.terminal import printable
-from opconform.results import Result, overall
-from opconform.runner import Runner
 from opconform.spec import Call, Dtypes, Op, label
-from opconform.speed import shapes
-from opconform.speed.timing import best_turn, wait_for
 
 FORMAT_VERSION = 1
 MOST_ELEMENTS = 2**28
@@ -97,7 +98,7 @@ def _cells(
 def _times(
     op: Op, dtypes: Dtypes, shape: Shape, port: Port, ours: Port, device: str
 ) -> dict[str, Any]:
-    from opconform.speed.ceiling import copies  # imports Numba
+    from opconform.cli.bench.ceiling import copies  # imports Numba
 
     dims = (math.prod(shape),) if len(op.axes) == 1 else (*shape, 1)[: len(op.axes)]
     if not port.limits.admits(dims[op.width_axis]):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform.judge import Explains, Outputs, as_if, compare, judge
+from opconform.judging.oracle import Explains, Outputs, as_if, compare, judge
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import FORMAT_OF, FP32, Array, wide
 from opconform.numerics.intervals import Block

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from opconform import commands
+from opconform.cli import commands
 from opconform.errors import UsageError
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from opconform.plugin import RESULT
+from opconform.cli.pytest_plugin import RESULT
+from opconform.judging.runner import Runner
 from opconform.report.terminal import WORDS, failure_text
-from opconform.runner import Runner
 from opconform.spec import Clause, Dtypes
 
 

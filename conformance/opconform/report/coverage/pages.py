@@ -8,7 +8,7 @@ Each gives one `<div>` with no blank line in it, which Markdown passes through u
 that holds it must load the files in `ASSETS`. Every text is escaped, and every URL is used as
 given, so it is relative to the built page. In a listing, line 12 has the anchor `#L12`, and
 `?clause=clamp.formula` marks the lines that this clause ran (`Coverage.lines_of` lists them).
-`opconform.coverage.exports.export` writes the downloads.
+`opconform.report.coverage.exports.export` writes the downloads.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import TextLexer, get_lexer_for_filename
 from pygments.util import ClassNotFound
 
-from opconform.coverage.model import Coverage, File, Line, Ratio, Totals, totals
+from opconform.report.coverage.model import Coverage, File, Line, Ratio, Totals, totals
 from opconform.report.markup import markup
 
 ASSETS = [Path(__file__).with_name(name) for name in ("coverage.css", "coverage.js")]

@@ -4,11 +4,13 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from opconform import files, options, waivers
+from opconform import files
+from opconform.cli import options
+from opconform.judging import waivers
+from opconform.judging.results import Report
+from opconform.judging.selection import Selection
 from opconform.ports.declaration import Declaration
 from opconform.report import terminal
-from opconform.results import Report
-from opconform.selection import Selection
 from opconform.vectors.check import Checker
 
 

@@ -4,7 +4,7 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from opconform import options
+from opconform.cli import options
 from opconform.inputs.limits import Limits
 from opconform.vectors.export import export
 

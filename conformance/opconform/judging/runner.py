@@ -10,17 +10,17 @@ from pathlib import Path
 
 import psutil
 
-from opconform import failures, waivers
 from opconform.errors import UsageError
-from opconform.explainer import SECONDS_PER_CLAUSE, Explainer, Failure, kept
+from opconform.explain.explainer import SECONDS_PER_CLAUSE, Explainer, Failure, kept
 from opconform.inputs.shapes import fold
+from opconform.judging import waivers
+from opconform.judging.properties import PROFILES, Case, Property, Stop
+from opconform.judging.results import Result
+from opconform.judging.selection import Selection
+from opconform.judging.violations import FATAL, Violation, violation_in
 from opconform.ops import OPS
 from opconform.ports.port import Port
-from opconform.properties import PROFILES, Case, Property, Stop
-from opconform.results import Result
-from opconform.selection import Selection
-from opconform.spec import Call, Clause, Dtypes, Op, label
-from opconform.violations import FATAL, Violation, violation_in
+from opconform.spec import Call, Clause, Dtypes, Op, call_file, label
 
 HUNG_CLAUSES = 2
 """After so many of an op's clauses have hung, its others are not run."""
@@ -157,7 +157,7 @@ class Runner:
         if self.failures_dir:
             path = self.failures_dir / f"{clause.id}-{label(held.dtypes)}.safetensors"
             try:
-                failures.save(path, clause, failure.call)
+                call_file.save(path, clause, failure.call)
                 result.failure_file = str(path)
             except UsageError as error:  # the verdict stands without its file
                 result.failure.append(f"The input was not saved: {error}")

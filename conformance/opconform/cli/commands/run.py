@@ -4,12 +4,13 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 
-from opconform import files, options
+from opconform import files
+from opconform.cli import options
 from opconform.errors import UsageError
+from opconform.judging.results import Report, Result
+from opconform.judging.runner import Runner
 from opconform.ports.port import Port
 from opconform.report import terminal
-from opconform.results import Report, Result
-from opconform.runner import Runner
 
 
 def configure(parser: ArgumentParser) -> None:

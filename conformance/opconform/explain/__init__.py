@@ -1,0 +1,1 @@
+"""Turns a failing call into an account that a porter can act on."""

@@ -1,0 +1,1 @@
+"""Runs each clause as a property, and gives it a verdict."""
