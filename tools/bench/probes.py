@@ -8,8 +8,8 @@ from pathlib import Path
 
 from bench.cells import Cell
 from bench.worker import Worker
-from opconform.cli.bench import timing
 from opconform.cli.bench.shapes import SHAPES
+from opconform.ports import timing
 
 ROWS, WIDTH = SHAPES["large"]
 
