@@ -15,9 +15,9 @@ from pathlib import Path
 
 import provenance
 from opconform import files
-from opconform.judging.results import Report
 from opconform.ports import header
 from opconform.ports.declaration import Declaration
+from opconform.report.results import Report
 from opconform.report.terminal import counted
 
 FORMAT_VERSION = 1

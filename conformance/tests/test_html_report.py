@@ -6,10 +6,11 @@ from html.parser import HTMLParser
 import pytest
 
 from opconform.cli import main
-from opconform.judging.results import STATUSES, Report, Result
+from opconform.judging.verdicts import STATUSES, Result
 from opconform.ports.declaration import Declaration
 from opconform.report import html
 from opconform.report.markup import Html, tag
+from opconform.report.results import Report
 
 HOSTILE = '<script>alert("1")</script> | </pre></title>&lt;'
 

@@ -15,8 +15,8 @@ import pytest
 
 from opconform.cli import main
 from opconform.judging.properties import Property
-from opconform.judging.results import Report
 from opconform.ops import CLAUSES
+from opconform.report.results import Report
 from opconform.spec import call_file
 
 PORT = """

@@ -9,9 +9,9 @@ from pathlib import Path
 import catalogue
 import provenance
 from catalogue import Fault
-from opconform.judging.results import Result
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Item, Selection
+from opconform.judging.verdicts import Result
 from opconform.ports.port import Port
 
 _ISOLATED = """import sys

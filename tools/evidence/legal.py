@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from catalogue import Legal
 from opconform.judging.properties import Case, Property
-from opconform.judging.results import Result
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Selection
+from opconform.judging.verdicts import Result
 from opconform.ports.port import Port
 from opconform.spec import Call, Clause, Dtypes
 

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 import provenance
 from measure.merge import KERNELS, merge, misses
 from opconform import files
-from opconform.judging.results import Report
 from opconform.report.coverage.model import Coverage
+from opconform.report.results import Report
 from opconform.report.terminal import aligned
 from pipeline import COVERAGE, FORMAT_VERSION, REPORTS, RESULTS, RUN, jobs, plan, text
 from pipeline.jobs import Job

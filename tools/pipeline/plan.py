@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from opconform.judging.results import Report
+from opconform.report.results import Report
 from pipeline import REPORTS, RESULTS
 from pipeline.jobs import Job
 

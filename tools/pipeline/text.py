@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from opconform.judging.results import Report
 from opconform.report.coverage.model import Coverage
+from opconform.report.results import Report
 from opconform.report.terminal import counted
 from pipeline.plan import PORTS
 

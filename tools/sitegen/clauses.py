@@ -10,7 +10,7 @@ from types import CodeType
 
 from opconform.explain.display import describe_call
 from opconform.judging.properties import known_call
-from opconform.judging.results import Result
+from opconform.judging.verdicts import Result
 from opconform.report.html import Run, failure
 from opconform.report.markup import Content, Html, folded, joined, markup, table, tag
 from opconform.spec import Clause, Op, label

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from opconform.judging.results import Result
+from opconform.judging.verdicts import Result
 from opconform.report.html import Run, conditions, failure, legend
 from opconform.report.markup import Html, folded, markup, tag
 from opconform.report.terminal import counted

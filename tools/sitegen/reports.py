@@ -9,10 +9,10 @@ from typing import Any
 import provenance
 from opconform import files
 from opconform.errors import UsageError
-from opconform.judging import results
-from opconform.judging.results import Report
+from opconform.report import results
 from opconform.report.html import Run, badge
 from opconform.report.markup import Html, markup, tag
+from opconform.report.results import Report
 
 IMPLEMENTATIONS = {
     "scalar": "Scalar",

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 import provenance
-from opconform.judging.results import Report
 from opconform.ports.declaration import Declaration
 from opconform.report.coverage.model import Coverage, Line
+from opconform.report.results import Report
 from pipeline import jobs, plan, record, text
 from pipeline.__main__ import failed_jobs, shortfalls
 

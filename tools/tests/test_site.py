@@ -19,11 +19,12 @@ from bench.contenders import CEILING, OURS
 from bench.race import entry
 from bench.summary import summarise
 from opconform import files
-from opconform.judging.results import STATUSES, Report, Result
+from opconform.judging.verdicts import STATUSES, Result
 from opconform.ops import CLAUSES, OPS
 from opconform.ports.declaration import Declaration
 from opconform.report.coverage.model import Coverage, Line
 from opconform.report.html import BADGES
+from opconform.report.results import Report
 from sitegen.__main__ import main
 
 HOSTILE = "<script>hacked=1</script> | *a* [b](c.md) {: .d} --8<-- `e`"

@@ -10,9 +10,10 @@ import pytest
 
 import peers
 import provenance
-from opconform.judging.results import Report, Result
+from opconform.judging.verdicts import Result
 from opconform.ops import CLAUSES, OPS
 from opconform.ports.declaration import Declaration
+from opconform.report.results import Report
 from sitegen import ops, plots
 from sitegen.__main__ import generated, main
 from sitegen.example import example

@@ -9,11 +9,12 @@ from typing import Any
 from opconform.errors import UsageError
 from opconform.judging import waivers
 from opconform.judging.properties import PROFILES
-from opconform.judging.results import Report, Result
 from opconform.judging.selection import Selection
+from opconform.judging.verdicts import Result
 from opconform.numerics.formats import FORMATS
 from opconform.ops import find_op
 from opconform.ports.port import TIMEOUT
+from opconform.report.results import Report
 from opconform.spec import label
 
 Add = Callable[..., Any]

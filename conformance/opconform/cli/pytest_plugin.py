@@ -13,11 +13,12 @@ import pytest
 from opconform import files
 from opconform.cli import options
 from opconform.errors import UsageError
-from opconform.judging.results import Report, Result
 from opconform.judging.runner import Runner
+from opconform.judging.verdicts import Result
 from opconform.ports.declaration import Declaration
 from opconform.ports.port import Port
 from opconform.report import terminal
+from opconform.report.results import Report
 from opconform.spec import label
 
 PREFIX = "opconform_"

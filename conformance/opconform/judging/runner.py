@@ -15,8 +15,8 @@ from opconform.explain.explainer import SECONDS_PER_CLAUSE, Explainer, Failure, 
 from opconform.inputs.shapes import fold
 from opconform.judging import waivers
 from opconform.judging.properties import PROFILES, Case, Property, Stop
-from opconform.judging.results import Result
 from opconform.judging.selection import Selection
+from opconform.judging.verdicts import Cause, Result
 from opconform.judging.violations import FATAL, Violation, violation_in
 from opconform.ops import OPS
 from opconform.ports.port import Port
@@ -76,8 +76,10 @@ class Runner:
     def verdict(self, clause: Clause, dtypes: Dtypes) -> Result:
         start, held = time.monotonic(), self.property(clause, dtypes)
         result = Result(clause.op.name, clause.id, [fmt.name for fmt in dtypes], "not_run")
-        result.limits, result.reason = self.port.declaration.limits, self._obstacle(held)
-        if not result.reason:
+        result.limits = self.port.declaration.limits
+        if obstacle := self._obstacle(held):
+            result.cause, result.reason = obstacle
+        else:
             self._judge(held, result)
             waivers.apply(self.waived, result)
         result.seconds = round(time.monotonic() - start, 4)
@@ -88,18 +90,19 @@ class Runner:
         big = profile.everything or not self.port.declaration.slow or clause.tier == "large"
         return Property(clause, dtypes, self.port.limits, self.selection.seed, profile, big)
 
-    def _obstacle(self, held: Property) -> str:
+    def _obstacle(self, held: Property) -> tuple[Cause, str] | None:
         declaration, op = self.port.declaration, held.clause.op
         if op.name not in declaration.ops:
-            return "not implemented"
+            return "not_implemented", "not implemented"
         if declaration.unavailable:
-            return declaration.unavailable
+            return "unavailable", declaration.unavailable
         if len(self._hung[op]) >= HUNG_CLAUSES:
-            return f"the op hung in {' and '.join(sorted(self._hung[op]))}"
+            return "hung", f"the op hung in {' and '.join(sorted(self._hung[op]))}"
         if not held.listed:
-            return f"its inputs are {_why_left_out(held)}"
+            return "declared", f"its inputs are {_why_left_out(held)}"
         self.port.arena.reserve(0)  # gives back the memory of a large call
-        return _memory_shortage(held) if held.clause.tier == "large" else ""
+        shortage = _memory_shortage(held) if held.clause.tier == "large" else ""
+        return ("memory", shortage) if shortage else None
 
     def _judge(self, held: Property, result: Result) -> None:
         trial = _Trial(self.port, self._call_relatives if held.clause.repeats > 1 else None)
@@ -110,7 +113,7 @@ class Runner:
         result.calls = trial.calls
         said = trial.failure.violation.message if trial.failure else ""
         if held.clause.tier == "large" and _OUT_OF_MEMORY.search(said):
-            result.reason = f"memory ran short: {said}"
+            result.cause, result.reason = "memory", f"memory ran short: {said}"
         elif trial.failure:
             self._fail(held, trial.failure, result)
         elif (plain := self._plain_refusal(held)) and not trial.accepted:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opconform import files
 from opconform.errors import UsageError
-from opconform.judging.results import Result
+from opconform.judging.verdicts import Result
 from opconform.numerics.formats import FORMATS
 from opconform.ops import CLAUSES, OPS, unknown
 from opconform.spec import label

@@ -17,9 +17,13 @@ CLAUSES: dict[str, Clause] = {c.id: c for op in OPS.values() for c in op.clauses
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
     near = difflib.get_close_matches(name, list(known), n=1)
-    return UsageError(
-        f"there is no {what} {name!r}" + (f"; did you mean {near[0]}?" if near else "")
-    )
+    text = f"there is no {what} {name!r}" + (f"; did you mean {near[0]}?" if near else ".")
+    op = name.lower().partition(".")[0]
+    if what == "clause" and op in OPS:
+        text += "" if near else f" `opconform explain {op}` lists that op's clauses."
+    elif what in ("op", "clause"):
+        text += f" The ops are {', '.join(OPS)}."
+    return UsageError(text)
 
 
 def find_op(name: str) -> Op:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import resources
 
-from opconform.judging.results import Report, Result, overall, tally
+from opconform.judging.verdicts import Result, overall, tally
 from opconform.numerics.formats import FORMATS
 from opconform.ops import CLAUSES
 from opconform.report.markup import (
@@ -20,6 +20,7 @@ from opconform.report.markup import (
     tag,
     whole_page,
 )
+from opconform.report.results import Report
 from opconform.report.terminal import WORDS, counted, printable, remarks
 from opconform.spec import label
 

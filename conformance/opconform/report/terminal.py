@@ -8,9 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from opconform.explain.diagnose import home_clause
-from opconform.judging.results import STATUSES, Report, Result, overall, tally
+from opconform.judging.verdicts import STATUSES, Result, overall, tally
 from opconform.numerics.formats import FORMATS
 from opconform.ops import CLAUSES
+from opconform.report.results import Report
 from opconform.spec import label
 
 _QUIET_SECONDS = 30

@@ -13,8 +13,8 @@ from opconform.errors import UsageError
 from opconform.explain.diagnose import diagnose
 from opconform.explain.display import describe_call, describe_type
 from opconform.judging.oracle import Outputs
-from opconform.judging.results import Result
 from opconform.judging.selection import Selection
+from opconform.judging.verdicts import Result
 from opconform.judging.violations import violation_in, wrong_value
 from opconform.ports.port import Port
 from opconform.spec import Call, Diagnosis

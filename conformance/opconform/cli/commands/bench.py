@@ -15,8 +15,8 @@ from opconform.cli.bench import shapes
 from opconform.errors import UsageError
 from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import Shape
-from opconform.judging.results import Result, overall
 from opconform.judging.runner import Runner
+from opconform.judging.verdicts import Result, overall
 from opconform.ops import OPS
 from opconform.ports.port import NotTimed, Port
 from opconform.ports.timing import best_turn, wait_for

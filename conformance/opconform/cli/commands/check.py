@@ -7,10 +7,10 @@ from pathlib import Path
 from opconform import files
 from opconform.cli import options
 from opconform.judging import waivers
-from opconform.judging.results import Report
 from opconform.judging.selection import Selection
 from opconform.ports.declaration import Declaration
 from opconform.report import terminal
+from opconform.report.results import Report
 from opconform.vectors.check import Checker
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from opconform import files
 from opconform.cli.commands import run
 from opconform.errors import UsageError
-from opconform.judging.results import Result
 from opconform.judging.runner import Runner
+from opconform.judging.verdicts import Result
 from opconform.ports.isolated import Isolated
 from opconform.report.coverage import gcov, standalone
 from opconform.report.coverage.model import Coverage

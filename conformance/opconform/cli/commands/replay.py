@@ -6,7 +6,7 @@ from pathlib import Path
 from opconform.cli import options
 from opconform.errors import UsageError
 from opconform.explain.display import describe_call
-from opconform.judging.results import Result
+from opconform.judging.verdicts import Result
 from opconform.judging.violations import NotJudgedError, violation_in
 from opconform.ports.port import Port
 from opconform.report.terminal import failure_text

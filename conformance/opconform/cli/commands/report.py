@@ -5,8 +5,8 @@ from pathlib import Path
 
 from opconform import files
 from opconform.errors import UsageError
-from opconform.judging.results import Report
 from opconform.report import html
+from opconform.report.results import Report
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from opconform import files
 from opconform.cli import options
 from opconform.errors import UsageError
-from opconform.judging.results import Report, Result
 from opconform.judging.runner import Runner
+from opconform.judging.verdicts import Result
 from opconform.ports.port import Port
 from opconform.report import terminal
+from opconform.report.results import Report
 
 
 def configure(parser: ArgumentParser) -> None:

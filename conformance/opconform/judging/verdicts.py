@@ -1,0 +1,42 @@
+"""The verdict on one clause."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, get_args
+
+Status = Literal["passed", "failed", "xfailed", "unsupported", "not_run"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+Cause = Literal["not_implemented", "unavailable", "hung", "memory", "declared", "vectors"]
+"""Why a clause did not run. `declared` stands for the port's LIMITS or SLOW."""
+
+
+@dataclass
+class Result:
+    op: str
+    clause: str
+    dtypes: list[str]
+    status: Status
+    calls: int = 0
+    seconds: float = 0.0
+    reason: str = ""
+    """Why it did not run or is waived, or what part of a passed clause was left out."""
+    failure: list[str] = field(default_factory=list)
+    """The input and what went wrong, line by line."""
+    kind: str | None = None
+    """Of a failure: `value`, `memory`, `library`, `exception`, `crash`, `hang` and so on."""
+    diagnosis: str | None = None
+    failure_file: str | None = None
+    limits: dict[str, int] = field(default_factory=dict)
+    cause: Cause | None = None
+
+
+def tally(results: Iterable[Result]) -> Counter[Status]:
+    return Counter(result.status for result in results)
+
+
+def overall(results: Iterable[Result]) -> Status:
+    """The status that stands for a group of results, such as one op in one dtype."""
+    counts = tally(results)
+    order: tuple[Status, ...] = ("failed", "xfailed", "passed", "unsupported")
+    return next((status for status in order if counts[status]), "not_run")

@@ -1,0 +1,43 @@
+"""A run's verdicts, and the JSON file that holds them."""
+
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from opconform import files
+from opconform.errors import UsageError
+from opconform.judging.verdicts import Result, tally
+from opconform.ports.declaration import Declaration
+
+FORMAT_VERSION = 1
+MOST_BYTES = 2**26
+
+
+@dataclass
+class Report:
+    port: str
+    declaration: Declaration
+    seed: int
+    profile: str
+    results: list[Result]
+    seconds: float = 0.0
+    notes: list[str] = field(default_factory=list)
+    """What was not asked for, and waivers that are no longer needed."""
+    opconform: str = field(default_factory=lambda: version("opconform"))
+    date: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat())
+
+    def exit_code(self) -> int:
+        counts = tally(self.results)
+        return 1 if counts["failed"] else 0 if counts["passed"] else 2
+
+    def write(self, path: Path) -> None:
+        files.write_json(path, {"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def read(cls, path: Path) -> "Report":
+        document = files.read_json(path, "results file", FORMAT_VERSION, MOST_BYTES)
+        try:
+            return files.parse(cls, document)
+        except TypeError as error:
+            raise UsageError(f"{path} is not a results file: {error}") from None
