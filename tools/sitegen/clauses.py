@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from types import CodeType
 
-from opconform.explain.display import describe_call
+from opconform.judging.display import describe_call
 from opconform.judging.properties import known_call
 from opconform.judging.verdicts import Result
 from opconform.report.html import Run, failure

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opconform.explain.display import describe_call, number, with_bits
+from opconform.judging.display import describe_call, number, with_bits
 from opconform.judging.oracle import compare
 from opconform.judging.properties import known_call
 from opconform.numerics.double_double import leading

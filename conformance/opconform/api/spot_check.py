@@ -9,8 +9,8 @@ import numpy as np
 
 from opconform.errors import UsageError
 from opconform.explain.diagnose import diagnose
-from opconform.explain.display import describe_mismatch, describe_type
 from opconform.inputs.values import poison
+from opconform.judging.display import describe_mismatch, describe_type
 from opconform.judging.oracle import judge
 from opconform.numerics.arrays import to_numpy
 from opconform.numerics.blocks import blocks
@@ -50,7 +50,7 @@ def assert_conforms(op: str, inputs: Any, outputs: Any, *, depth: int | None = N
     if judgement.mismatch:
         known = diagnose(call, results) if call.first.size in _DIAGNOSED_ELEMENTS else None
         hint = f"\n{known.about(call)}" if known else ""
-        raise AssertionError(f"{name} does not conform: {describe_mismatch(judgement)}{hint}")
+        raise AssertionError(f"{name} does not conform: {describe_mismatch(call, judgement)}{hint}")
     if judgement.unjudged:
         raise NotJudged(
             f"{name}: {judgement.unjudged:,} of {judgement.elements:,} elements were not judged."

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from opconform.explain.diagnose import diagnose, home_clause
-from opconform.explain.display import describe_call
 from opconform.explain.shrink import Shrinker
+from opconform.judging.display import describe_call
 from opconform.judging.oracle import Outputs
 from opconform.judging.properties import Property
 from opconform.judging.violations import Violation, violation_in

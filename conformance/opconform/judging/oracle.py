@@ -25,6 +25,8 @@ class Mismatch:
     got: float
     low: float
     high: float
+    unrounded: float | None = None
+    """An exact op's result before its final rounding."""
 
 
 @dataclass
@@ -69,7 +71,9 @@ def _first_wrong(name: str, block: Block, output: Array) -> Mismatch:
     at = np.unravel_index(block.ok.argmin(), block.ok.shape)
     index = tuple(int(part.start + offset) for part, offset in zip(block.index, at, strict=True))
     got, low, high = (float(array[at]) for array in (block.got, block.low, block.high))
-    return Mismatch(name, index, block.fmt, int(output.view(block.fmt.uint)[index]), got, low, high)
+    unrounded = None if np.ndim(block.error) else float(block.value[at])
+    bits = int(output.view(block.fmt.uint)[index])
+    return Mismatch(name, index, block.fmt, bits, got, low, high, unrounded)
 
 
 def as_if(change: Callable[[Call], Call]) -> Explains:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from opconform.explain.display import describe_mismatch, describe_type
+from opconform.judging.display import describe_mismatch, describe_type
 from opconform.judging.oracle import Mismatch, Outputs, judge
 from opconform.ports.port import Outcome
 from opconform.spec import Call
@@ -48,7 +48,7 @@ def violation_in(call: Call, outcome: Outcome) -> Violation | None:
 def wrong_value(call: Call, outputs: Outputs) -> Violation | None:
     judgement = judge(call, outputs)
     if judgement.mismatch:
-        return Violation("value", describe_mismatch(judgement), judgement.mismatch)
+        return Violation("value", describe_mismatch(call, judgement), judgement.mismatch)
     if judgement.unjudged:
         raise NotJudgedError(f"{judgement.unjudged} elements of {call.op} cannot be judged")
     return None

@@ -11,7 +11,7 @@ import numpy as np
 from opconform import files
 from opconform.errors import UsageError
 from opconform.explain.diagnose import diagnose
-from opconform.explain.display import describe_call, describe_type
+from opconform.judging.display import describe_call, describe_type
 from opconform.judging.oracle import Outputs
 from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Result

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opconform.cli import options
 from opconform.errors import UsageError
-from opconform.explain.display import describe_call
+from opconform.judging.display import describe_call
 from opconform.judging.verdicts import Result
 from opconform.judging.violations import NotJudgedError, violation_in
 from opconform.ports.port import Port
