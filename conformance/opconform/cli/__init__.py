@@ -9,10 +9,10 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from opconform.cli import commands
 from opconform.errors import UsageError
+from opconform.version import VERSION
 
 
 def _parser(wanted: str) -> argparse.ArgumentParser:
@@ -21,7 +21,7 @@ def _parser(wanted: str) -> argparse.ArgumentParser:
         description="Judges tensor kernels against a written contract.",
         epilog="Exit status: 0 passed, 1 a clause failed, 2 no verdict could be given.",
     )
-    parser.add_argument("--version", action="version", version=f"opconform {version('opconform')}")
+    parser.add_argument("--version", action="version", version=f"opconform {VERSION}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
     for name in [wanted] if wanted in names else names:  # each command pays for its own imports

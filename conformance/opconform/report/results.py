@@ -2,13 +2,13 @@
 
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
 from opconform import files
 from opconform.errors import UsageError
 from opconform.judging.verdicts import Result, tally
 from opconform.ports.declaration import Declaration
+from opconform.version import VERSION
 
 FORMAT_VERSION = 1
 MOST_BYTES = 2**26
@@ -24,7 +24,7 @@ class Report:
     seconds: float = 0.0
     notes: list[str] = field(default_factory=list)
     """What was not asked for, and waivers that are no longer needed."""
-    opconform: str = field(default_factory=lambda: version("opconform"))
+    opconform: str = VERSION
     date: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat())
 
     def exit_code(self) -> int:

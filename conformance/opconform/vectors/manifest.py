@@ -4,8 +4,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from opconform import files
@@ -14,6 +13,7 @@ from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import Array
 from opconform.ops import OPS, find_clause
 from opconform.spec import Call, Layout, call_file, label
+from opconform.version import VERSION
 
 FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
@@ -74,7 +74,7 @@ class Manifest:
     seed: int
     limits: dict[str, int]
     entries: list[Entry]
-    opconform: str = field(default_factory=lambda: version("opconform"))
+    opconform: str = VERSION
 
     def checksum(self) -> str:
         """Of the values, so that the file may be saved again in any layout."""
