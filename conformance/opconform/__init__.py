@@ -1,5 +1,8 @@
 """A conformance suite for tensor kernels. `assert_conforms` judges one call on your own data."""
 
-from opconform.api.spot_check import NotJudged, assert_conforms
+from opconform.numerics.fp_mode import default_mode
+
+with default_mode():  # for the constants and the pools of values that are made on import
+    from opconform.api.spot_check import NotJudged, assert_conforms
 
 __all__ = ["NotJudged", "assert_conforms"]

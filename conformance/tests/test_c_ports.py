@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import zlib
 
 import numpy as np
 import pytest
@@ -47,6 +48,28 @@ def test_prototypes_take_dtypes_then_sizes_then_the_contracts_arguments():
         " const void *bias, float eps, void *y, void *inv_rms);"
     )
     assert opconform("header").text == header.text()
+
+
+def test_the_abi_number_stands_for_the_first_prototypes_and_codes():
+    """The number is their checksum. If this fails, libraries that are already built would break."""
+    ops = """add_row_bias_inplace axpby_inplace broadcast_mul cast clamp div_inplace modulate
+        mul_inplace rms_norm_backward rms_norm_forward rms_norm_strided rms_norm_vector
+        threshold_u8"""
+    codes = dict(list(header.CODES.items())[:5])
+    interface = [codes, header.UNSUPPORTED, *(header.prototype(OPS[op]) for op in ops.split())]
+    assert zlib.crc32(repr(interface).encode()) == header.ABI == 2883746158
+
+
+def test_a_status_comes_with_the_ports_own_words_from_that_call(tmp_path):
+    source = "#include <stdio.h>\n" + threshold(
+        'printf("n is %d\\n", (int)n); if (n > 1) return 1;'
+    )
+    source += 'const char *opconform_last_error(void) { return "no \\xff tile"; }'
+    with Port.open(str(build(tmp_path, source))) as port:
+        for row in ([0], [0, 0]):
+            outcome = port.call(known_call(OPS["threshold_u8"], (FP32,), {"x": [row], "t": 0}))
+        assert port.declaration.notes == []
+    assert outcome.message.endswith("status 1: no \ufffd tile; it last printed: n is 2")
 
 
 @pytest.mark.parametrize(("compiler", "standard"), [("gcc", "c99"), ("g++", "c++11")])
@@ -125,13 +148,14 @@ def test_a_status_for_some_inputs_fails(tmp_path, status, message):
         (INCLUDE, "gcc", "it has no op"),
         (threshold(name="threshold_u8"), "gcc", "did you mean opconform_threshold_u8?"),
         (threshold(name="opconform_treshold_u8"), "gcc", "did you mean opconform_threshold_u8?"),
+        (threshold(name="opconform_binarise"), "gcc", "binarise is not an op; the ops are add_"),
         (threshold(size="int"), "g++", "opconform_threshold_u8 has C++ linkage"),
         (threshold(include="", size="long"), "gcc", "built without opconform.h"),
         (threshold(include="long opconform_abi = 1;", size="long"), "gcc", "another header"),
         (threshold("extern int absent(void); absent();"), "gcc", "undefined symbol: absent"),
         (threshold() + "const int64_t opconform_alignment = 3;", "gcc", "a power of two"),
     ],
-    ids=["no op", "prefix", "spelling", "mangled", "no header", "old header", "link", "limit"],
+    ids=range(9),
 )
 def test_an_unusable_library_is_refused_with_the_reason(tmp_path, source, compiler, message):
     found = run(build(tmp_path, source, compiler=compiler))
@@ -156,9 +180,9 @@ def test_a_bare_versioned_name_loads_and_a_near_miss_is_noted(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     with Port.open("libm.so.6") as port:
         assert port.declaration.ops == ["threshold_u8"]
-        assert port.declaration.notes == [
-            "opconform_rmsnorm is not an op; did you mean opconform_rms_norm_forward?"
-        ]
+        (note,) = port.declaration.notes
+    meant = " or ".join(f"opconform_{op}" for op in OPS if op.startswith("rms_norm"))
+    assert note == f"opconform_rmsnorm is not an op; did you mean {meant}?"
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="sets x86's flush-to-zero bits")

@@ -11,8 +11,11 @@ import pytest
 
 from native import HERE, build, judged, opconform
 from opconform.cli.commands.init import examples
+from opconform.judging.properties import known_call
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Selection
+from opconform.numerics.formats import FP32
+from opconform.ops import OPS
 from opconform.ports.port import Port
 
 DIVISION = ("--op", "div_inplace", "--dtype", "fp32")
@@ -56,7 +59,12 @@ def test_the_example_passes_on_device_pointers_and_the_stream(run_example):
     [
         ("i < n;", "i < n + (n == 33);", "sizes", "past the end of y"),
         (STORE, f"if (n == 35) mock_fault(); else {STORE}", "sizes", "ILLEGAL_ADDRESS (700)"),
-        ("if (n == 0) return OPCONFORM_OK;", "", "empty", "returned status 9"),
+        (
+            "if (n == 0) return OPCONFORM_OK;",
+            "",
+            "empty",
+            "is cudaErrorInvalidConfiguration",
+        ),
         ("if (n == 0)", "if (n == 35) *(char *)y = 0;\nif (n == 0)", "sizes", "SIGSEGV"),
     ],
     ids=["overrun", "sticky error", "launch error", "host access"],
@@ -138,3 +146,42 @@ def test_the_starter_builds_with_the_command_that_init_prints(tmp_path, monkeypa
     run = judged("run", "--port", "port.so", *DIVISION)
     assert run.report["declaration"]["ops"] == ["div_inplace", "rms_norm_forward"]
     assert (run.code, run.report["declaration"]["unavailable"][:7]) == (2, "no GPU:")
+
+
+STICKY = """
+import os, sys, types
+import numpy as np
+from opconform.ports.memory import Memory
+
+class Device(Memory):
+    on_device, broken = True, False
+    def wait(self):
+        if Device.broken:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+
+sys.modules["opconform.ports.python"].CupyMemory = Device
+DEVICE, ERROR = "cuda", RuntimeError
+
+def TENSOR(array=None):
+    return types.SimpleNamespace(array=array)
+
+def clamp(y, lo, hi):
+    if lo == 1:
+        raise ValueError(os.getpid())
+    Device.broken |= lo > 1
+    if lo == 3:
+        Device().wait()
+"""
+
+
+@pytest.mark.parametrize("lo", [2, 3], ids=["found by the suite", "raised by the port"])
+def test_only_a_broken_device_gets_a_fresh_process_and_it_is_no_refusal(tmp_path, lo):
+    (tmp_path / "port.py").write_text(STICKY)
+    with Port.open(str(tmp_path / "port.py")) as port:
+        first, second, broken, fresh, plain = (
+            port.call(known_call(OPS["clamp"], (FP32,), {"y": [[5]], "lo": each, "hi": 9}))
+            for each in (1, 1, lo, 1, 0)
+        )
+    assert first.message == second.message != fresh.message
+    assert (broken.raised, plain.raised) == ("exception", None)
+    assert "illegal memory access" in broken.message

@@ -16,6 +16,7 @@ from opconform.numerics.arrays import to_numpy
 from opconform.numerics.blocks import blocks
 from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import FORMAT_OF, FORMATS, FP32, FP64, Array, Format, bits_of
+from opconform.numerics.fp_mode import default_mode
 from opconform.ops import find_op, unknown
 from opconform.spec import Arg, Args, Call, Dtypes, Op, label
 
@@ -27,6 +28,7 @@ class NotJudged(AssertionError):
     """No element is known to be wrong, but some lie where the contract gives no result."""
 
 
+@default_mode()
 @np.errstate(all="ignore")
 def assert_conforms(op: str, inputs: Any, outputs: Any, *, depth: int | None = None) -> float:
     """Raises AssertionError unless every output element is one that the contract allows.

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from opconform.cli import commands
 from opconform.errors import UsageError
+from opconform.numerics.fp_mode import default_mode
 from opconform.version import VERSION
 
 
@@ -37,8 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        given = _parser(argv[0] if argv else "").parse_args(argv)
-        code = int(given.main(given))
+        with default_mode():
+            given = _parser(argv[0] if argv else "").parse_args(argv)
+            code = int(given.main(given))
         sys.stdout.flush()
     except UsageError as error:
         print(f"opconform: {error}", file=sys.stderr)

@@ -18,6 +18,7 @@ from opconform.judging.properties import PROFILES, Case, Property, Stop
 from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Cause, Result
 from opconform.judging.violations import FATAL, Violation, violation_in
+from opconform.numerics.fp_mode import default_mode
 from opconform.ops import OPS
 from opconform.ports.port import Port
 from opconform.spec import Call, Clause, Dtypes, Op, call_file, label
@@ -73,6 +74,7 @@ class Runner:
         self._fatal: set[Op] = set()
         self._hung: defaultdict[Op, set[str]] = defaultdict(set)
 
+    @default_mode()
     def verdict(self, clause: Clause, dtypes: Dtypes) -> Result:
         start, held = time.monotonic(), self.property(clause, dtypes)
         result = Result(clause.op.name, clause.id, [fmt.name for fmt in dtypes], "not_run")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from opconform.judging.properties import PROFILES
+from opconform.numerics.fp_mode import default_mode
 from opconform.ops import OPS
 from opconform.spec import Clause, Dtypes, Op
 
@@ -27,6 +28,7 @@ class Selection:
     def _dtypes(self, combinations: Sequence[Dtypes]) -> list[Dtypes]:
         return [each for each in combinations if not self.dtypes or each[0].name in self.dtypes]
 
+    @default_mode()
     def items(self, library: bool = False) -> list[Item]:
         tiers = {
             "kernel": True,

@@ -10,7 +10,15 @@ from opconform.ports.memory import Memory
 
 _NON_BLOCKING = 1
 """CU_STREAM_NON_BLOCKING, so that the default stream does not order a port's work for it."""
-_OUT_OF_MEMORY = 2
+OUT_OF_MEMORY = 2
+_RUNTIME_ERRORS = {
+    9: "cudaErrorInvalidConfiguration",
+    13: "cudaErrorInvalidSymbol",
+    21: "cudaErrorInvalidMemcpyDirection",
+    35: "cudaErrorInsufficientDriver",
+    98: "cudaErrorInvalidDeviceFunction",
+}
+"""The common ones that the driver cannot name. It has the runtime's number for most others."""
 
 
 class OutOfMemoryError(RuntimeError):
@@ -40,10 +48,13 @@ class DriverMemory(Memory):
 
     def _call(self, function: str, *args: Any) -> None:
         if status := self.driver[function](*args):
-            name = c_char_p()
-            self.driver.cuGetErrorName(status, byref(name))
-            error = OutOfMemoryError if status == _OUT_OF_MEMORY else RuntimeError
-            raise error(f"{function} gave {(name.value or b'an error').decode()} ({status})")
+            error = OutOfMemoryError if status == OUT_OF_MEMORY else RuntimeError
+            raise error(f"{function} gave {self.error_name(status) or 'an error'} ({status})")
+
+    def error_name(self, status: int) -> str | None:
+        name = c_char_p()
+        self.driver.cuGetErrorName(status, byref(name))
+        return name.value.decode() if name.value else _RUNTIME_ERRORS.get(status)
 
     def name(self) -> str:
         name = ctypes.create_string_buffer(256)

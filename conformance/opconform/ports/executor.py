@@ -1,27 +1,29 @@
-"""Runs one call of a port on arrays that lie in the arena. Requests and replies are plain JSON."""
+"""Runs one call of a port on arrays that lie in the arena."""
 
 import base64
 import struct
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
 from opconform.errors import UsageError
 from opconform.numerics.arrays import to_numpy
 from opconform.numerics.formats import FORMATS, Array
+from opconform.numerics.fp_mode import PortMode, default_mode, departures
 from opconform.ops import OPS
 from opconform.ports.arena import map_slots
 from opconform.ports.c import CKernels, is_native
 from opconform.ports.declaration import Declaration
 from opconform.ports.memory import Memory
+from opconform.ports.messages import Message
+from opconform.ports.names import all_ops
 from opconform.ports.python import PythonKernels, import_port
 from opconform.ports.timing import Run, best_turn
 from opconform.spec import Args, Dtypes, Op
-
-Message: TypeAlias = dict[str, Any]
 
 
 class Kernels(Protocol):
@@ -61,38 +63,75 @@ def describe(error: BaseException) -> str:
 
 class Executor:
     def __init__(self, kernels: Kernels, fd: int, protect: bool = False) -> None:
+        """The floating-point mode that loading has left in force becomes the port's own."""
+        notes = kernels.declaration.notes
         if not kernels.declaration.ops:
-            hints = kernels.declaration.notes or [f"the ops are {', '.join(OPS)}"]
+            hints = notes if any(all_ops() in note for note in notes) else [*notes, all_ops()]
             raise UsageError(f"it has no op: {'; '.join(hints)}")
-        self.kernels, self.declaration = kernels, kernels.declaration
+        if unusual := " and ".join(departures()):
+            why = "as after loading a library linked with -ffast-math"
+            notes = [*notes, f"Its kernels run with {unusual} on, {why}."]
+        self.kernels, self.mode = kernels, PortMode()
+        self.declaration = replace(kernels.declaration, notes=notes)
         # A device gets a copy of each array with its guard bands, which may lie on a guard page.
         self.fd, self.protect, self.slot = fd, protect and not kernels.memory.on_device, 0
 
     def close(self) -> None:
         """There is no process to end."""
 
+    @default_mode()
     def execute(self, request: Message) -> Message:
         """Never raises for what the port does: `raised` and `message` in the reply tell."""
         if request["slot"] != self.slot:
             self.slot = request["slot"]
             self.arena = map_slots(self.fd, self.slot, self.protect)
-        memory = self.kernels.memory
         regions = [self.arena[start:stop] for start, stop in request["regions"]]
+        return {"restart": False} | self._attempt(request, regions)
+
+    def _attempt(self, request: Message, regions: list[Array]) -> Message:
+        memory = self.kernels.memory
+        reply: Message = {}
         try:
             buffers = [memory.upload(region) for region in regions]
             arrays = [
                 memory.view(buffers[region], offset, tuple(shape), FORMATS[fmt])
                 for region, offset, shape, fmt in request["arrays"]
             ]
-            reply = self._call(request, arrays)
+            self._call(request, arrays, reply)
             for buffer, region in zip(buffers, regions, strict=True):
                 memory.download(buffer, region)
         except (Exception, SystemExit) as error:
-            reply = self._raised(error)
-        # After a CUDA error, every later call in the process would fail too.
-        return reply | {"restart": memory.on_device and reply.get("raised") == "exception"}
+            # This is no refusal, whatever its class: a device's errors surface here, and after
+            # one every later call in the process would fail too.
+            said = f"{reply['message']}; then " if "raised" in reply else ""
+            message = said + describe(error)
+            return {"raised": "exception", "message": message, "restart": memory.on_device}
+        return reply
 
-    def _call(self, request: Message, arrays: list[Any]) -> Message:
+    def _call(self, request: Message, arrays: list[Any], reply: Message) -> None:
+        def through(run: Run) -> Any:
+            with self.mode.applied():
+                returned = run()
+                if request.get("timed"):
+                    reply["seconds"] = best_turn(run, self.kernels.memory.wait)
+            return returned
+
+        tensors = [n for n, (kind, _) in request["args"].items() if kind in ("array", "empty")]
+        before = {}
+        try:
+            args = self._arguments(request, arrays)
+            before = {n: self._storage(args[n].array) for n in tensors if self.kernels.tensor}
+            dtypes = tuple(FORMATS[name] for name in request["dtypes"])
+            self.kernels.invoke(OPS[request["op"]], dtypes, args, through)
+        except (Exception, SystemExit) as error:
+            reply |= self._raised(error)
+        self.kernels.memory.wait()  # a library may fill its new storage on any stream
+        moved = [name for name, was in before.items() if self._storage(args[name].array) != was]
+        # Those that do not lie in the arena travel in the reply.
+        away = [name for name in before if name in moved or request["args"][name][0] == "empty"]
+        reply |= {"moved": moved, "arrays": {n: _encode(args[n].array) for n in away}}
+
+    def _arguments(self, request: Message, arrays: list[Any]) -> Args:
         tensor = self.kernels.tensor
         passed = [tensor(array) for array in arrays] if tensor else arrays
         make: dict[str, Any] = {
@@ -101,29 +140,12 @@ class Executor:
             "scalar": lambda bits: struct.unpack("d", bytes.fromhex(bits))[0],
             "dtype": FORMATS.get,
         }
-        args = {n: make[kind](v) if kind else v for n, (kind, v) in request["args"].items()}
-        tensors = [n for n, (kind, _) in request["args"].items() if kind in ("array", "empty")]
-        before = {name: self._storage(args[name].array) for name in tensors if tensor}
-        reply: Message = {}
-
-        def through(run: Run) -> Any:
-            returned = run()
-            if request.get("timed"):
-                reply["seconds"] = best_turn(run, self.kernels.memory.wait)
-            return returned
-
-        try:
-            dtypes = tuple(FORMATS[name] for name in request["dtypes"])
-            self.kernels.invoke(OPS[request["op"]], dtypes, args, through)
-        except (Exception, SystemExit) as error:
-            reply = self._raised(error)
-        self.kernels.memory.wait()  # a library may fill its new storage on any stream
-        moved = [name for name, was in before.items() if self._storage(args[name].array) != was]
-        # Those that do not lie in the arena travel in the reply.
-        away = [name for name in before if name in moved or request["args"][name][0] == "empty"]
-        return reply | {"moved": moved, "arrays": {n: _encode(args[n].array) for n in away}}
+        return {n: make[kind](v) if kind else v for n, (kind, v) in request["args"].items()}
 
     def _raised(self, error: BaseException) -> Message:
+        if type(error).__name__ == "OutOfMemoryError" and self.kernels.memory.on_device:
+            # The CUDA runtime keeps this error, and would give it to the port's next call.
+            return {"raised": "exception", "message": describe(error), "restart": True}
         if isinstance(error, self.kernels.error):
             return {"raised": "error", "message": str(error)[:600]}
         kind = "unsupported" if isinstance(error, NotImplementedError) else "exception"

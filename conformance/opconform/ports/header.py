@@ -5,7 +5,6 @@ A function takes its dtypes, then its sizes, then the op's arguments in the cont
 
 import string
 import textwrap
-import zlib
 from pathlib import Path
 
 from opconform.numerics.formats import BF16, FP16, FP32, FP64, INT8
@@ -17,6 +16,8 @@ PREFIX = "opconform_"
 CODES = {FP32: 1, FP16: 2, BF16: 3, FP64: 4, INT8: 5}
 UNSUPPORTED = -1000
 """Not a status that code returns by habit: -1, an errno or a cudaError_t."""
+ABI = 2883746158
+"""Changes only if a library that is already built would be called wrongly: not for a new op."""
 _COLUMNS = 96
 
 
@@ -65,9 +66,6 @@ def _comment(op: Op) -> str:
         lines.append(f"  {kind}: {arg.about}")
     lines += ["y may be the very same array as x."] * op.may_alias
     return "/* " + "\n * ".join(lines) + " */"
-
-
-ABI = zlib.crc32(repr([CODES, UNSUPPORTED, *map(prototype, OPS.values())]).encode())
 
 
 def text() -> str:

@@ -11,9 +11,9 @@ import time
 
 from opconform.errors import UsageError
 from opconform.ports.declaration import Declaration
-from opconform.ports.executor import Message
-from opconform.ports.worker import send
+from opconform.ports.messages import Message, send
 
+WORKER = (sys.executable, "-P", "-m", "opconform.ports.worker")
 IMPORT_SECONDS = 60.0
 EXIT_SECONDS = 5.0
 FLOOD_BYTES = 2**28
@@ -85,7 +85,7 @@ class Isolated:
         self.pending = bytearray()
         fds = (control, self.unread, replies, self.arena)
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "opconform.ports.worker", self.source, *map(str, fds)],
+            [*WORKER, self.source, *map(str, fds)],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
@@ -128,6 +128,8 @@ class Isolated:
             message: Message = json.loads(line)
         except ValueError:
             return self._ended("crash", "wrote to a file descriptor that is not its own")
+        if message.get("raised") == "exception":
+            message["message"] += _last_words(tail)
         if "died" not in message:
             return message
         code = message["died"]

@@ -1,15 +1,19 @@
 """A port as the clauses see it: give it a call, and learn what happened."""
 
+import os
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from opconform.errors import UsageError
 from opconform.inputs.limits import Limits
 from opconform.numerics.formats import FORMAT_OF, Array, Format
+from opconform.numerics.fp_mode import restored_mode
 from opconform.ports.arena import BAND, Arena, Placed, Region
-from opconform.ports.executor import Executor, Message, decode
+from opconform.ports.executor import Executor, decode
 from opconform.ports.isolated import Isolated
+from opconform.ports.messages import Message
 from opconform.ports.python import PythonKernels
 from opconform.spec import Args, Call
 
@@ -51,12 +55,21 @@ class Port:
     @classmethod
     def open(cls, source: str, timeout: float = TIMEOUT) -> Self:
         """A Python file, a module or a shared library, in a process of its own."""
+        if not hasattr(os, "killpg"):
+            raise UsageError(
+                "running a port needs Linux or macOS, or WSL on Windows;"
+                " `opconform vectors`, `opconform check` and assert_conforms work here"
+            )
         return cls(source, lambda arena: Isolated(source, arena, timeout))
 
     @classmethod
     def in_process(cls, module: Any, name: str = "port") -> Self:
-        """For a Python port that is known not to crash. Reads outside the arrays go unseen."""
-        return cls(name, lambda arena: Executor(PythonKernels(module), arena))
+        """For a Python port that is known not to crash. Reads outside the arrays go unseen.
+
+        Its kernels run in the caller's present floating-point mode, which its import may have set.
+        """
+        with restored_mode():
+            return cls(name, lambda arena: Executor(PythonKernels(module), arena))
 
     def __enter__(self) -> Self:
         return self

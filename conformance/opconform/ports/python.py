@@ -1,12 +1,11 @@
 """Ports written in Python: a module of kernels, or of a library's ops."""
 
-import difflib
 import importlib
 import importlib.machinery
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -18,6 +17,7 @@ from opconform.numerics.formats import Format
 from opconform.ops import OPS
 from opconform.ports.declaration import Declaration
 from opconform.ports.memory import CupyMemory, Memory, TorchMemory
+from opconform.ports.names import near_misses
 from opconform.ports.timing import Run
 from opconform.spec import Args, Dtypes, Op
 
@@ -37,21 +37,6 @@ def import_port(source: str) -> ModuleType:
     # From source each time: Python's cache misses an edit of the same size in the same second.
     exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
     return module
-
-
-def meant_op(name: str, found: Iterable[str]) -> str | None:
-    """The op that a name looks like, among those that the port lacks."""
-    missing = {op.replace("_", ""): op for op in OPS if op not in found}
-    plain = name.lower().replace("_", "")
-    close = difflib.get_close_matches(plain, missing, 1, 0.8) or [
-        op for op in missing if op.removesuffix("inplace").removesuffix("forward") == plain
-    ]
-    return missing[close[0]] if close and name not in found and not name.startswith("_") else None
-
-
-def near_misses(names: Iterable[str], found: Iterable[str]) -> list[str]:
-    meant = {name: meant_op(name, found) for name in names}
-    return [f"{name} is not an op; did you mean {op}?" for name, op in meant.items() if op]
 
 
 class PythonKernels:

@@ -1,10 +1,12 @@
 """The processes that a port runs in, so that it can take nothing else down.
 
 A supervisor forks a child for the port, and another whenever one dies, which is far quicker than
-starting Python again. When the suite goes away the supervisor kills its whole process group.
+starting Python again. On macOS, whose system libraries do not survive a fork, it does start Python
+again. When the suite goes away the supervisor kills its whole process group.
 """
 
 import contextlib
+import ctypes
 import dataclasses
 import json
 import os
@@ -16,31 +18,54 @@ import warnings
 from typing import NoReturn
 
 from opconform.errors import UsageError
-from opconform.ports.executor import Executor, Message, describe, load
+from opconform.numerics.fp_mode import default_mode
+from opconform.ports.executor import Executor, describe, load
+from opconform.ports.isolated import WORKER
+from opconform.ports.messages import send
+
+_LIBC = ctypes.CDLL(None)
 
 
-def send(fd: int, message: Message) -> None:
-    data = memoryview(json.dumps(message).encode() + b"\n")
-    while data:
-        data = data[os.write(fd, data) :]
+def _flush_output() -> None:
+    """So that the suite can tell what the port printed in this call."""
+    _LIBC.fflush(None)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # the port took it away
+            stream.flush()
 
 
 def serve(source: str, requests: int, replies: int, arena: int) -> None:
     warnings.resetwarnings()  # PYTHONWARNINGS=error must not turn a port's warning into a failure
     try:
-        executor = Executor(load(source), arena, protect=True)
+        with default_mode():
+            executor = Executor(load(source), arena, protect=True)
     except UsageError as error:
         return send(replies, {"unusable": str(error)})
     except (Exception, SystemExit) as error:
         return send(replies, {"unusable": f"it does not import: {describe(error)}"})
+    _flush_output()
     send(replies, {"declaration": dataclasses.asdict(executor.declaration)})
     with os.fdopen(requests, "rb") as lines:
         while line := lines.readline().strip():
             reply = executor.execute(json.loads(line))
+            _flush_output()
             send(replies, reply)
             if reply["restart"]:
                 os._exit(0)
     return None
+
+
+def _start_child(source: str, *fds: int) -> int:
+    if sys.platform == "darwin":
+        for fd in fds:
+            os.set_inheritable(fd, True)
+        return os.posix_spawn(sys.executable, [*WORKER, source, *map(str, fds)], os.environ)
+    if child := os.fork():
+        return child
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    serve(source, *fds)
+    sys.exit()  # through the port's own exit handlers, such as gcov's
 
 
 def supervise(source: str, control: int, requests: int, replies: int, arena: int) -> NoReturn:
@@ -49,11 +74,7 @@ def supervise(source: str, control: int, requests: int, replies: int, arena: int
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     while os.read(control, 1):
-        if not (child := os.fork()):
-            signal.set_wakeup_fd(-1)
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            serve(source, requests, replies, arena)
-            sys.exit()  # through the port's own exit handlers, such as gcov's
+        child = _start_child(source, requests, replies, arena)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         while not (ended := os.waitpid(child, os.WNOHANG))[0]:
@@ -66,9 +87,17 @@ def supervise(source: str, control: int, requests: int, replies: int, arena: int
     sys.exit()
 
 
+def main() -> None:
+    """Only a supervisor is given a control pipe, before the three descriptors of its child."""
+    source, fds = sys.argv[1], [int(fd) for fd in sys.argv[2:]]
+    sys.argv = [source]
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    if len(fds) == 3:
+        serve(source, *fds)
+    else:
+        supervise(source, *fds)
+
+
 if __name__ == "__main__":
-    _source, *_fds = sys.argv[1:]
-    sys.argv = [_source]
-    for _fd in map(int, _fds):
-        os.set_inheritable(_fd, False)
-    supervise(_source, *map(int, _fds))
+    main()
