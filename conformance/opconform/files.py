@@ -1,14 +1,17 @@
-"""The suite's files: checked on the way in, and whole or absent on the way out."""
+"""The suite's files: checked on the way in, and whole or absent on the way out.
+
+Only a file that opconform wrote, or an empty one, is ever replaced. Each kind is known by its
+contents, with marks that the files of every release have.
+"""
 
 import contextlib
-import dataclasses
-import functools
 import json
 import os
+import re
 import stat
-import types
-import typing
+import uuid
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +23,56 @@ from opconform.errors import UsageError
 from opconform.numerics.formats import Array
 
 T = TypeVar("T")
+_MOST_JSON_BYTES = 2**28
+_MARKED_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    recognises: Callable[[Path], bool]
+
+
+def _json_with(*keys: str) -> Callable[[Path], bool]:
+    def recognises(path: Path) -> bool:
+        document = json.loads(read_bytes(path, _MOST_JSON_BYTES))
+        return isinstance(document, dict) and document.keys() >= {"format_version", *keys}
+
+    return recognises
+
+
+def _marked(*marks: bytes) -> Callable[[Path], bool]:
+    def recognises(path: Path) -> bool:
+        with path.open("rb") as file:
+            start = file.read(_MARKED_BYTES)
+        return any(re.search(mark, start) for mark in marks)
+
+    return recognises
+
+
+RESULTS = Kind("a results file", _json_with("opconform", "declaration", "results"))
+TIMES = Kind("a file of times", _json_with("port", "ours", "runs_on", "cells"))
+COUNTS = Kind("a coverage file", _json_with("gcovr/format_version", "files"))
+COUNTS_BY_CLAUSE = Kind("a coverage file", _json_with("clauses", "lines", "not_measured"))
+FAILURE = Kind(
+    "a failure file",
+    lambda path: read_metadata(path).keys() >= {"format_version", "clause", "call"},
+)
+PAGE = Kind(
+    "a page",
+    _marked(
+        rb'(?s)\A<!doctype html>((?!<body).)*<meta name="generator" content="opconform">',
+        rb'\A<!doctype html>\n<html lang="en" class="(report|cov-page)"><head>'
+        rb'<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        rb'<link rel="icon" href="data:,">',
+    ),
+)
+ASSET = Kind(
+    "a style sheet or script",
+    _marked(rb"\A/\* Light unless mkdocs-material's", rb"\A// Sorting, the jump to the next miss"),
+)
+# gcovr writes these for us. Unlike those of a user's own gcovr, they name a function `name:line`.
+EXPORT = Kind("an export", _marked(rb'<method name="[^"]*:\d+"', rb"(?m)^FN:\d+,.*:\d+$"))
 
 
 @contextlib.contextmanager
@@ -28,19 +81,92 @@ def _reported(verb: str, path: Path) -> Iterator[None]:
         yield
     except UsageError:
         raise
-    except (OSError, ValueError, TypeError, RecursionError, safetensors.SafetensorError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError, safetensors.SafetensorError) as error:
         why = getattr(error, "strerror", None) or error
         raise UsageError(f"cannot {verb} {path}: {why}") from None
 
 
-def write(path: Path, data: bytes) -> None:
+def is_ours(path: Path, kind: Kind) -> bool:
+    """Whether opconform wrote the file at `path`, or the one to which it links."""
+    with contextlib.suppress(UsageError), _reported("read", path):
+        return path.is_file() and kind.recognises(path)
+    return False
+
+
+def is_vacant(path: Path) -> bool:
+    """Whether nothing is there, or an empty file."""
     with _reported("write", path):
-        if path.exists() and not path.is_file():  # a pipe or a device cannot be replaced
+        return not path.exists() or holds(path, b"")
+
+
+def holds(path: Path, data: bytes) -> bool:
+    with _reported("read", path):
+        return path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data
+
+
+def check_writable(path: Path, kind: Kind) -> None:
+    """Says before a run what `write` would say after it."""
+    with _reported("write", path):
+        if _is_stream(path):
+            return
+        if path.is_dir():
+            raise ValueError("it is a folder")
+        if not (is_vacant(path) or is_ours(path, kind)):
+            raise ValueError(
+                f"it exists and is not {kind.name} that opconform wrote; "
+                "remove it, or choose another place"
+            )
+        if path.exists() and not os.access(path, os.W_OK):
+            raise ValueError("it is read-only")
+        check_folder(path.resolve().parent)
+
+
+def check_folder(path: Path) -> None:
+    """The folder need not exist yet."""
+    with _reported("write in", path):
+        nearest = next(each for each in (path, *path.resolve().parents) if each.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise ValueError(f"{nearest} is not a folder that may be written to")
+
+
+def discard(path: Path, kind: Kind) -> None:
+    """Removes an earlier run's file, lest it be taken for this one's. Any other file stays."""
+    if is_ours(path, kind):
+        with _reported("remove", path):
+            path.resolve().unlink(missing_ok=True)
+
+
+def clear(path: Path, kind: Kind) -> None:
+    """Makes way for a file that a run will write at its end."""
+    check_writable(path, kind)
+    discard(path, kind)
+
+
+def create(path: Path) -> bool:
+    """Makes an empty file, unless the name is taken. Of two processes, only one can succeed."""
+    with _reported("write", path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            return True
+    return False
+
+
+def _is_stream(path: Path) -> bool:
+    return path.is_fifo() or path.is_char_device()
+
+
+def write(path: Path, data: bytes, kind: Kind | None = None) -> None:
+    """Without `kind`, the caller vouches that whatever is at `path` may be replaced."""
+    if kind:
+        check_writable(path, kind)
+    with _reported("write", path):
+        if _is_stream(path):
             path.write_bytes(data)
             return
         path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}")
+        partial = path.with_name(f".opconform-{uuid.uuid4().hex}")
         try:
             partial.write_bytes(data)
             partial.replace(path)
@@ -48,17 +174,8 @@ def write(path: Path, data: bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
-def check_writable(path: Path) -> None:
-    """Says before a run what `write` would say after it."""
-    folder = next(parent for parent in path.resolve().parents if parent.exists())
-    if path.is_dir():
-        raise UsageError(f"cannot write {path}: it is a folder")
-    if not (folder.is_dir() and os.access(path if path.exists() else folder, os.W_OK)):
-        raise UsageError(f"cannot write {path}: {folder} is not a folder that may be written to")
-
-
-def write_json(path: Path, document: Mapping[str, Any]) -> None:
-    write(path, json.dumps(document, indent=1).encode() + b"\n")
+def write_json(path: Path, document: Mapping[str, Any], kind: Kind | None = None) -> None:
+    write(path, json.dumps(document, indent=1).encode() + b"\n", kind)
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Array], metadata: dict[str, str]) -> None:
@@ -117,6 +234,11 @@ def read_tensors(path: Path, most_bytes: int) -> tuple[dict[str, Array], dict[st
             return tensors, file.metadata() or {}
 
 
+def read_metadata(path: Path) -> dict[str, str]:
+    with _reported("read", path), safetensors.safe_open(path, "numpy") as file:
+        return file.metadata() or {}
+
+
 def check_version(path: Path, what: str, found: object, version: int) -> None:
     if found is None:
         raise UsageError(f"{path} is not a {what}: it has no format version")
@@ -124,30 +246,3 @@ def check_version(path: Path, what: str, found: object, version: int) -> None:
         raise UsageError(
             f"{path} has format version {found}; this opconform reads version {version}"
         )
-
-
-def parse(cls: type[T], value: Any) -> T:
-    """A dataclass from JSON. Raises TypeError where a field is missing or of the wrong type."""
-    parsed: T = _parse(cls, value, "the file")
-    return parsed
-
-
-def _parse(hint: Any, value: Any, where: str) -> Any:
-    origin, args = typing.get_origin(hint), typing.get_args(hint)
-    if origin in (types.UnionType, typing.Union):
-        return None if value is None else _parse(args[0], value, where)
-    if dataclasses.is_dataclass(hint) and isinstance(hint, type) and isinstance(value, dict):
-        hints = _hints(hint)
-        return hint(**{k: _parse(hints[k], v, k) for k, v in value.items() if k in hints})
-    if origin in (list, tuple) and isinstance(value, list):
-        return origin(_parse(args[0], item, where) for item in value)
-    if origin in (dict, Mapping) and isinstance(value, dict):
-        return {key: _parse(args[1], item, where) for key, item in value.items()}
-    if origin is typing.Literal and value in args:
-        return value
-    if hint is Any or type(value) is hint or (hint, type(value)) == (float, int):
-        return value
-    raise TypeError(f"{where} cannot be {str(value)[:60]!r}")
-
-
-_hints = functools.cache(typing.get_type_hints)

@@ -6,6 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 import provenance
 from opconform import files
 from opconform.errors import UsageError
@@ -91,6 +93,6 @@ class Reports:
         if not (record := self.peer_record):
             return []
         return [
-            Run(name, files.parse(Report, report), record.stale)
+            Run(name, msgspec.convert(report, Report), record.stale)
             for name, report in record["peers"].items()
         ]

@@ -20,7 +20,7 @@ def _parser(wanted: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="opconform",
         description="Judges tensor kernels against a written contract.",
-        epilog="Exit status: 0 passed, 1 a clause failed, 2 no verdict could be given.",
+        epilog="Exit status: 0 passed, 1 did not pass, 2 no verdict could be given.",
     )
     parser.add_argument("--version", action="version", version=f"opconform {VERSION}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -33,13 +33,24 @@ def _parser(wanted: str) -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
+    wanted = argv[0] if argv else ""
+    try:
+        return _parser(wanted).parse_args(argv)
+    except SystemExit as stop:
+        command = sys.modules.get(f"{commands.__name__}.{wanted}")
+        if stop.code and (forget := getattr(command, "forget", None)):
+            forget(argv[1:])
+        raise
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with default_mode():
-            given = _parser(argv[0] if argv else "").parse_args(argv)
+            given = _parse(argv)
             code = int(given.main(given))
         sys.stdout.flush()
     except UsageError as error:

@@ -6,18 +6,16 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from opconform import files
 from opconform.errors import UsageError
-from opconform.judging import waivers
 from opconform.judging.properties import PROFILES
 from opconform.judging.selection import Selection
-from opconform.judging.verdicts import Result
 from opconform.numerics.formats import FORMATS
 from opconform.ops import find_op
 from opconform.ports.port import TIMEOUT
-from opconform.report.results import Report
-from opconform.spec import label
 
 Add = Callable[..., Any]
+FAILURES = Path("reports/failures")
 
 
 def _op(name: str) -> str:
@@ -89,7 +87,7 @@ def add_selection(add: Add) -> None:
 def add_verdicts(add: Add) -> None:
     add("--json", type=Path, metavar="FILE", help="write the results here")
     add("--waivers", type=Path, metavar="FILE", help="expected failures, each with a reason")
-    add("--complete", action="store_true", help="fail unless every op has its core dtypes")
+    add("--complete", action="store_true", help="fail unless all clauses ran in the core dtypes")
 
 
 def add_run(add: Add, port_required: bool = True) -> None:
@@ -105,9 +103,9 @@ def add_run(add: Add, port_required: bool = True) -> None:
     add(
         "--failures",
         type=Path,
-        default=Path("reports/failures"),
+        default=FAILURES,
         metavar="DIR",
-        help="where failing inputs are saved (default reports/failures)",
+        help=f"where failing inputs are saved (default {FAILURES})",
     )
 
 
@@ -116,30 +114,14 @@ def selection(options: Any) -> Selection:
     return Selection(options.op, options.dtype, options.profile, options.seed, **longer)
 
 
-def waived(options: Any) -> list[waivers.Waiver]:
-    return waivers.read(options.waivers) if options.waivers else []
+def path_in(words: Sequence[str], *flags: str) -> Path | None:
+    """The value of one option, from a command line that is wrong as a whole."""
+    parser = argparse.ArgumentParser(add_help=False)
+    parser.add_argument(*flags, dest="path", nargs="?", type=Path)
+    path: Path | None = parser.parse_known_args(words)[0].path
+    return path
 
 
-def missing_core(results: Sequence[Result], chosen: Selection) -> list[str]:
-    """The core dtypes of the chosen ops in which no clause was judged."""
-    judged = {
-        (r.op, label(r.dtypes)) for r in results if r.status in ("passed", "failed", "xfailed")
-    }
-    wanted = dict.fromkeys((c.op.name, label(d)) for c, d in chosen.items() if d in c.op.core)
-    return [f"{op} [{dtypes}]" for op, dtypes in wanted if (op, dtypes) not in judged]
-
-
-def conclude(report: Report, chosen: Selection, options: Any) -> int:
-    """Adds the closing notes, writes the JSON and gives the exit code."""
-    code = report.exit_code()
-    report.notes += waivers.needless(waived(options), report.results)
-    if report.declaration.kind != "vectors":
-        report.notes += chosen.not_asked_for([r.op for r in report.results if r.calls])
-    if options.complete and (missing := missing_core(report.results, chosen)):
-        report.notes.append(f"Not complete: it lacks {', '.join(missing)}.")
-        code = code or 1
-    if code == 2:
-        report.notes.append("Nothing passed, so there is no verdict.")
-    if options.json:
-        report.write(options.json)
-    return code
+def forget_json(words: Sequence[str], kind: files.Kind = files.RESULTS) -> None:
+    if path := path_in(words, "--json"):
+        files.discard(path, kind)

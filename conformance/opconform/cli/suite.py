@@ -4,7 +4,7 @@ import pytest
 
 from opconform.cli.pytest_plugin import RESULT
 from opconform.judging.runner import Runner
-from opconform.report.terminal import WORDS, failure_text
+from opconform.report.terminal import WORDS, failure_text, printable
 from opconform.spec import Clause, Dtypes
 
 
@@ -14,6 +14,10 @@ def test_clause(
     request.node.stash[RESULT] = result = opconform_runner.verdict(clause, dtypes)
     if result.status == "failed":
         pytest.fail(failure_text(result, opconform_runner.port.name), pytrace=False)
+    if result.waives_formula:
+        pytest.fail(
+            f"No pass: {result.clause} is waived: {printable(result.reason)}", pytrace=False
+        )
     if result.status == "xfailed":
         pytest.xfail(result.reason)
     if result.status != "passed":

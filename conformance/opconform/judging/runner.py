@@ -14,6 +14,7 @@ from opconform.errors import UsageError
 from opconform.explain.explainer import SECONDS_PER_CLAUSE, Explainer, Failure, kept
 from opconform.inputs.shapes import fold
 from opconform.judging import waivers
+from opconform.judging.failure_files import FailureFiles
 from opconform.judging.properties import PROFILES, Case, Property, Stop
 from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Cause, Result
@@ -21,7 +22,7 @@ from opconform.judging.violations import FATAL, Violation, violation_in
 from opconform.numerics.fp_mode import default_mode
 from opconform.ops import OPS
 from opconform.ports.port import Port
-from opconform.spec import Call, Clause, Dtypes, Op, call_file, label
+from opconform.spec import Call, Clause, Dtypes, Op, call_file
 
 HUNG_CLAUSES = 2
 """After so many of an op's clauses have hung, its others are not run."""
@@ -33,11 +34,14 @@ class _Trial:
     """What a clause's calls have shown so far."""
 
     port: Port
+    is_waived: Callable[[Violation], bool]
     prelude: Callable[[Call], None] | None = None
     calls: int = 0
     accepted: bool = False
     refused: Failure | None = None
     failure: Failure | None = None
+    waived: Failure | None = None
+    """The clause goes on after it, so that it hides no failure of another kind."""
 
     def check(self, call: Call) -> None:
         self.calls += 1
@@ -50,9 +54,13 @@ class _Trial:
             self.accepted |= call.first.size > 0
         elif violation.refusal:
             self.refused = self.refused or Failure(call, violation)
+        elif self.is_waived(violation) and violation.kind not in FATAL:
+            self.waived = self.waived or Failure(call, violation, kept(call, outcome.outputs))
+            self.accepted |= violation.kind == "value" and call.first.size > 0
         else:
             self.failure = Failure(call, violation, kept(call, outcome.outputs))
-        if self.failure or (self.accepted and self.refused):
+        refused = self.refused and not self.is_waived(self.refused.violation)
+        if self.failure or (self.accepted and refused):
             raise Stop
 
 
@@ -107,7 +115,12 @@ class Runner:
         return ("memory", shortage) if shortage else None
 
     def _judge(self, held: Property, result: Result) -> None:
-        trial = _Trial(self.port, self._call_relatives if held.clause.repeats > 1 else None)
+        def is_waived(violation: Violation) -> bool:
+            return waivers.covering(self.waived, result, violation.kind) is not None
+
+        trial = _Trial(
+            self.port, is_waived, self._call_relatives if held.clause.repeats > 1 else None
+        )
         if self._explainer:
             self._explainer.seconds += SECONDS_PER_CLAUSE
         if held.clause.tier == "kernel" or not self._plain_refusal(held):
@@ -124,6 +137,8 @@ class Runner:
             message = f"{refused.violation.message}, though it takes other inputs of these dtypes"
             violation = Violation(refused.violation.kind, message)
             self._fail(held, Failure(refused.call, violation), result)
+        elif trial.waived:
+            self._fail(held, trial.waived, result)
         else:
             result.status = "passed"
             if held.left_out:
@@ -160,9 +175,10 @@ class Runner:
         result.failure = failure.lines()
         result.diagnosis = failure.diagnosis.key if failure.diagnosis else None
         if self.failures_dir:
-            path = self.failures_dir / f"{clause.id}-{label(held.dtypes)}.safetensors"
+            folder = FailureFiles(self.failures_dir, self.port.name)
             try:
-                call_file.save(path, clause, failure.call)
+                with folder.reserved(result) as path:
+                    call_file.save(path, clause, failure.call, port=folder.port)
                 result.failure_file = str(path)
             except UsageError as error:  # the verdict stands without its file
                 result.failure.append(f"The input was not saved: {error}")

@@ -7,8 +7,23 @@ from typing import Literal, get_args
 
 Status = Literal["passed", "failed", "xfailed", "unsupported", "not_run"]
 STATUSES: tuple[Status, ...] = get_args(Status)
-Cause = Literal["not_implemented", "unavailable", "hung", "memory", "declared", "vectors"]
+Cause = Literal[
+    "not_implemented", "unavailable", "hung", "memory", "stopped", "declared", "vectors"
+]
 """Why a clause did not run. `declared` stands for the port's LIMITS or SLOW."""
+KINDS = (
+    "value",
+    "memory",
+    "library",
+    "exception",
+    "error",
+    "unsupported",
+    "crash",
+    "hang",
+    "flood",
+    "outputs",
+)
+"""Of failure. `outputs` is a file of outputs from vectors that is missing or malformed."""
 
 
 @dataclass
@@ -24,11 +39,16 @@ class Result:
     failure: list[str] = field(default_factory=list)
     """The input and what went wrong, line by line."""
     kind: str | None = None
-    """Of a failure: `value`, `memory`, `library`, `exception`, `crash`, `hang` and so on."""
+    """Of a failure: one of KINDS."""
     diagnosis: str | None = None
     failure_file: str | None = None
     limits: dict[str, int] = field(default_factory=dict)
     cause: Cause | None = None
+
+    @property
+    def waives_formula(self) -> bool:
+        """An op that is wrong on plain data has not passed, whatever the reason."""
+        return self.status == "xfailed" and self.clause == f"{self.op}.formula"
 
 
 def tally(results: Iterable[Result]) -> Counter[Status]:

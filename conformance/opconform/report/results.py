@@ -4,9 +4,11 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+import msgspec
+
 from opconform import files
 from opconform.errors import UsageError
-from opconform.judging.verdicts import Result, tally
+from opconform.judging.verdicts import Result
 from opconform.ports.declaration import Declaration
 from opconform.version import VERSION
 
@@ -27,17 +29,13 @@ class Report:
     opconform: str = VERSION
     date: str = field(default_factory=lambda: datetime.now(UTC).date().isoformat())
 
-    def exit_code(self) -> int:
-        counts = tally(self.results)
-        return 1 if counts["failed"] else 0 if counts["passed"] else 2
-
     def write(self, path: Path) -> None:
-        files.write_json(path, {"format_version": FORMAT_VERSION, **asdict(self)})
+        files.write_json(path, {"format_version": FORMAT_VERSION, **asdict(self)}, files.RESULTS)
 
     @classmethod
     def read(cls, path: Path) -> "Report":
         document = files.read_json(path, "results file", FORMAT_VERSION, MOST_BYTES)
         try:
-            return files.parse(cls, document)
-        except TypeError as error:
+            return msgspec.convert(document, cls)
+        except ValueError as error:
             raise UsageError(f"{path} is not a results file: {error}") from None

@@ -34,28 +34,45 @@ def failure_text(result: Result, port: str) -> str:
     return "\n  ".join(map(printable, [heading, *lines]))
 
 
-def failure_texts(results: Iterable[Result], port: str) -> Iterator[str]:
-    """A fault that plain data shows fails most clauses, so it is told once and those are listed."""
-    groups: defaultdict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in results:
-        if result.status == "failed":
-            groups[result.op, label(result.dtypes)].append(result)
-    for failed in groups.values():
-        by_name = {CLAUSES[result.clause].name: result for result in failed}
-        lead = next((by_name[name] for name in ("formula", "sizes") if name in by_name), None)
-        if lead is None:
-            yield from (failure_text(result, port) for result in failed)
-            continue
+def _faults(failed: Sequence[Result]) -> Iterator[tuple[Result, list[Result]]]:
+    """For one op in one dtype: each failure worth telling, and those that it likely explains."""
+    by_name = {CLAUSES[result.clause].name: result for result in failed}
+    lead = next((by_name[name] for name in ("formula", "sizes") if name in by_name), None)
+    alike = []
+    if lead:
         alike = [r for r in failed if r.kind == lead.kind and r.diagnosis in (None, lead.diagnosis)]
         # Of the clauses that show the same, the one whose name says most.
         telling = by_name.get(home_clause(CLAUSES[lead.clause].op, lead.diagnosis))
-        lead = telling if telling and telling.diagnosis == lead.diagnosis else lead
-        text = failure_text(lead, port)
-        if others := [CLAUSES[result.clause].name for result in alike if result is not lead]:
-            also = f"Also failed, likely for the same reason: {', '.join(others)}."
-            text += "\n" + textwrap.fill(also, 100, initial_indent="  ", subsequent_indent="    ")
-        yield text
-        yield from (failure_text(result, port) for result in failed if result not in alike)
+        if telling and (telling.kind, telling.diagnosis) == (lead.kind, lead.diagnosis):
+            lead = telling
+        yield lead, [result for result in alike if result is not lead]
+    yield from ((result, []) for result in failed if result not in alike)
+
+
+def failure_texts(results: Iterable[Result], port: str) -> Iterator[str]:
+    """A fault is told once. The other clauses and dtypes that show it are listed under it."""
+    by_dtype = defaultdict(list)
+    for result in results:
+        if result.status == "failed":
+            by_dtype[result.op, label(result.dtypes)].append(result)
+    by_fault = defaultdict(list)
+    for failed in by_dtype.values():
+        for lead, alike in _faults(failed):
+            by_fault[lead.clause, lead.kind, lead.diagnosis].append((lead, alike))
+    for same in by_fault.values():
+        lines = [failure_text(same[0][0], port)]
+        if dtypes := [label(lead.dtypes) for lead, _ in same[1:]]:
+            lines.append(_listed("This clause also failed in", dtypes))
+        if names := dict.fromkeys(CLAUSES[r.clause].name for _, alike in same for r in alike):
+            lines.append(_listed("Also failed, likely for the same reason:", names))
+        yield "\n".join(lines)
+
+
+def _listed(heading: str, names: Iterable[str]) -> str:
+    text = f"{heading} {', '.join(names)}."
+    return textwrap.fill(
+        text, 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+    )
 
 
 def counted(results: Iterable[Result]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from opconform import files
@@ -46,7 +47,7 @@ def pack(call: Call) -> tuple[dict[str, Array], dict[str, Any]]:
 
 def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
     """Raises TypeError, KeyError or ValueError unless these make a well-formed call."""
-    settings = files.parse(Settings, described)
+    settings = msgspec.convert(described, Settings)
     dtypes = tuple(FORMATS[name] for name in settings.dtypes)
     if dtypes not in op.dtypes + op.more_dtypes:
         raise ValueError(f"{op} has no dtypes {settings.dtypes}")
@@ -80,13 +81,14 @@ def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
     return Call(op, dtypes, args, layout, settings.rules, misuse)
 
 
-def save(path: Path, clause: Clause, call: Call) -> None:
+def save(path: Path, clause: Clause, call: Call, port: str = "") -> None:
     tensors, settings = pack(call)
     if sum(tensor.nbytes for tensor in tensors.values()) > MOST_BYTES - 2**20:
         raise UsageError(f"it is over the limit of {MOST_BYTES >> 20} MiB")
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "clause": clause.id,
+        "port": port,
         "call": json.dumps(settings),
     }
     files.write_tensors(path, tensors, metadata)

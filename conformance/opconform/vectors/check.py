@@ -68,8 +68,10 @@ class Checker:
         elif entry.file:
             result.status, result.calls = "passed", entry.calls
             self._judge(entry, result)
+        else:
+            result.cause = "vectors"
         if result.failure:
-            result.status, result.reason = "failed", ""
+            result.status, result.reason, result.kind = "failed", "", result.kind or "outputs"
         return result
 
     def _pairs(self, entry: Entry, calls: list[Call]) -> list[tuple[Call, Outputs]]:

@@ -4,8 +4,11 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from opconform import files
 from opconform.errors import UsageError
@@ -76,16 +79,12 @@ class Manifest:
     entries: list[Entry]
     opconform: str = VERSION
 
-    def checksum(self) -> str:
-        """Of the values, so that the file may be saved again in any layout."""
-        return hashlib.sha256(json.dumps(asdict(self), sort_keys=True).encode()).hexdigest()
-
     def write(self, folder: Path) -> None:
         arguments = {
             entry.op: [{"name": arg.name, "role": arg.role} for arg in OPS[entry.op].args]
             for entry in self.entries
         }
-        head = {"format_version": FORMAT_VERSION, "checksum": self.checksum()}
+        head = {"format_version": FORMAT_VERSION, "checksum": _checksum(asdict(self))}
         files.write_json(folder / FILE_NAME, {**head, "arguments": arguments, **asdict(self)})
 
     @classmethod
@@ -94,10 +93,10 @@ class Manifest:
         path = folder / FILE_NAME
         document = files.read_json(path, "vectors manifest", FORMAT_VERSION, MOST_MANIFEST_BYTES)
         try:
-            manifest = files.parse(cls, document)
-        except TypeError as error:
+            manifest = msgspec.convert(document, cls)
+        except ValueError as error:
             raise UsageError(f"{path} is not a vectors manifest: {error}") from None
-        if document.get("checksum") != manifest.checksum():
+        if document.get("checksum") != _checksum(document):
             raise UsageError(f"{path} was changed after it was written; {_AGAIN}")
         for entry in manifest.entries:
             clause = find_clause(entry.clause)
@@ -109,3 +108,9 @@ class Manifest:
             if entry.file and digest(folder / entry.file) != entry.sha256:
                 raise UsageError(f"{folder / entry.file} is not the file in {path}; {_AGAIN}")
         return manifest
+
+
+def _checksum(document: Mapping[str, Any]) -> str:
+    """Of the document's own values: neither its layout nor a field added since then changes it."""
+    values = {each.name: document[each.name] for each in fields(Manifest) if each.name in document}
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()

@@ -40,11 +40,15 @@ def configure(parser: ArgumentParser) -> None:
     add("--json", type=Path, metavar="FILE", help="write the times here")
 
 
+def forget(words: Sequence[str]) -> None:
+    options.forget_json(words, files.TIMES)
+
+
 def main(given: Namespace) -> int:
+    if given.json:
+        files.clear(given.json, files.TIMES)
     if any(math.prod(shape) > MOST_ELEMENTS for shape in given.shape or ()):
         raise UsageError(f"a shape may have at most {MOST_ELEMENTS} elements")
-    if given.json:
-        files.check_writable(given.json)
     with ExitStack() as stack:
         port = stack.enter_context(Port.open(given.port, given.timeout))
         declared, runner = port.declaration, Runner(port, options.selection(given), explain=False)
@@ -64,7 +68,8 @@ def main(given: Namespace) -> int:
                 print(_line(cell), flush=True)
     if given.json:
         about = {"port": given.port, "ours": ours.name, "runs_on": declared.runs_on}
-        files.write_json(given.json, {"format_version": FORMAT_VERSION, **about, "cells": cells})
+        document = {"format_version": FORMAT_VERSION, **about, "cells": cells}
+        files.write_json(given.json, document, files.TIMES)
     if any(cell["status"] == "failed" for cell in cells):
         return 1
     if not any(cell["status"] == "timed" for cell in cells):

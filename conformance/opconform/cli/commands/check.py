@@ -1,11 +1,10 @@
 """Judge the outputs that a port made from exported vectors."""
 
-import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from opconform import files
 from opconform.cli import options
+from opconform.cli.outcome import Run
 from opconform.judging import waivers
 from opconform.judging.selection import Selection
 from opconform.ports.declaration import Declaration
@@ -20,23 +19,23 @@ def configure(parser: ArgumentParser) -> None:
     options.add_verdicts(parser.add_argument)
 
 
+forget = options.forget_json
+
+
 def main(given: Namespace) -> int:
-    start, waived, name = time.monotonic(), options.waived(given), str(given.outputs)
-    if given.json:
-        files.check_writable(given.json)
+    run, name = Run(given), str(given.outputs)
     checker = Checker(given.vectors, given.outputs)
     manifest = checker.manifest
     progress = terminal.Progress(name, len(manifest.entries))
     for entry in manifest.entries:
         result = checker.verdict(entry)
-        waivers.apply(waived, result)
+        waivers.apply(run.waivers, result)
         progress.add(result)
     progress.end_op()
     ops = list(dict.fromkeys(entry.op for entry in manifest.entries))
     declaration = Declaration("vectors", ops, "from vectors", manifest.limits)
-    seconds = round(time.monotonic() - start, 2)
-    report = Report(name, declaration, manifest.seed, manifest.profile, progress.results, seconds)
+    report = Report(name, declaration, manifest.seed, manifest.profile, progress.results)
     asked = Selection(manifest.ops, manifest.dtypes, manifest.profile, manifest.seed)
-    code = options.conclude(report, asked, given)
+    code = run.conclude(report, asked)
     print(terminal.summary(report))
     return code

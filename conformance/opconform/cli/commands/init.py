@@ -35,12 +35,12 @@ def main(given: Namespace) -> int:
     starter = {given.folder / name: (examples() / example).read_bytes()}
     if build:
         starter[given.folder / header.FILE_NAME] = header.text().encode()
-    for path, data in starter.items():
-        files.check_writable(path)
-        same = path.is_file() and path.read_bytes() == data
-        if path.is_symlink() or (path.exists() and not same):
+    missing = {path: data for path, data in starter.items() if not files.holds(path, data)}
+    for path in missing:
+        if path.is_symlink() or not files.is_vacant(path):
             raise UsageError(f"{path} exists, so nothing was written; choose another folder")
-    for path, data in starter.items():
+        files.check_folder(path.parent)
+    for path, data in missing.items():
         files.write(path, data)
     steps = [f"cd {shlex.quote(str(given.folder))}"] if given.folder != Path() else []
     steps += [build, "opconform run --port port.so"] if build else [f"opconform run --port {name}"]

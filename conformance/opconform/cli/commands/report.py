@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from opconform import files
-from opconform.errors import UsageError
 from opconform.report import html
 from opconform.report.results import Report
 
@@ -17,9 +16,7 @@ def configure(parser: ArgumentParser) -> None:
 def main(given: Namespace) -> int:
     report = Report.read(given.results)
     output = given.output or given.results.with_suffix(".html")
-    if output.exists() and output.samefile(given.results):
-        raise UsageError(f"cannot write {output}: it is the results file")
-    files.write(output, html.page(report).encode(errors="backslashreplace"))
+    files.write(output, html.page(report).encode(errors="backslashreplace"), files.PAGE)
     if output.is_file():  # and not a pipe, such as standard output
         print(f"Wrote {output}")
     return 0

@@ -1,12 +1,10 @@
 """Judge a port by every clause."""
 
-import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 
-from opconform import files
 from opconform.cli import options
-from opconform.errors import UsageError
+from opconform.cli.outcome import Run
 from opconform.judging.runner import Runner
 from opconform.judging.verdicts import Result
 from opconform.ports.port import Port
@@ -18,26 +16,22 @@ def configure(parser: ArgumentParser) -> None:
     options.add_run(parser.add_argument)
 
 
+forget = options.forget_json
+
+
 def _in_order(runner: Runner) -> Iterator[Result]:
     return (runner.verdict(*item) for item in runner.items)
 
 
 def main(given: Namespace, verdicts: Callable[[Runner], Iterator[Result]] = _in_order) -> int:
-    start, selection, waived = time.monotonic(), options.selection(given), options.waived(given)
-    if given.json:
-        files.check_writable(given.json)
+    run = Run(given)
     with Port.open(given.port, given.timeout) as port:
-        runner = Runner(port, selection, waived, given.failures)
-        if not runner.items:
-            raise UsageError("no op that was asked for has a dtype that was asked for")
+        runner = run.runner(port)
         progress = terminal.Progress(given.port, len(runner.items))
         for result in verdicts(runner):
             progress.add(result)
         progress.end_op()
-    seconds = round(time.monotonic() - start, 2)
-    report = Report(
-        given.port, port.declaration, given.seed, given.profile, progress.results, seconds
-    )
-    code = options.conclude(report, selection, given)
+    report = Report(given.port, port.declaration, given.seed, given.profile, progress.results)
+    code = run.conclude(report, runner.selection)
     print(terminal.summary(report))
     return code

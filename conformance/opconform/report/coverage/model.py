@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import msgspec
+
 from opconform import files
 from opconform.errors import UsageError
 
@@ -147,7 +149,7 @@ class Coverage:
             for each in (path, _beside(path))
         )
         try:
-            beside = files.parse(_Beside, rest)
+            beside = msgspec.convert(rest, _Beside)
             coverage = cls(not_measured=beside.not_measured)
             for entry in counts["files"]:
                 coverage.files[entry["file"]] = _file(entry, beside)

@@ -20,15 +20,15 @@ def write(coverage: Coverage, root: Path, folder: Path, title: str) -> Path:
         # Old C files often hold a stray Latin-1 letter.
         text = files.read_text(root / path, pages.MOST_SOURCE_BYTES, errors="replace")
         back = tag("p", tag("a", title, href=index.name))
-        _page(folder / _name(path), path, back, Html(pages.listing(path, file, text)))
+        _page(folder / page_name(path), path, back, Html(pages.listing(path, file, text)))
     downloads = exports.export(report, folder, root) if exports.available() else {}
-    summary = pages.summary(coverage, lambda path: quote(_name(path)), downloads)
+    summary = pages.summary(coverage, lambda path: quote(page_name(path)), downloads)
     hint = None if downloads else tag("p", "With gcovr installed, Cobertura and LCOV come too.")
     _page(index, title, Html(summary), hint)
     return index
 
 
-def _name(path: str) -> str:
+def page_name(path: str) -> str:
     return f"{Path(path).name[-100:]}.{hashlib.sha256(ascii(path).encode()).hexdigest()[:8]}.html"
 
 
