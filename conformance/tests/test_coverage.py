@@ -105,7 +105,6 @@ def test_a_listing_has_every_line_and_marks_misses_in_words(coverage):
     for words in "LineBranchExecSource", "Branch 0 taken 1,200 times", "✗ never taken", "✗ 0":
         assert words in page.text
     assert [it["data-clauses"] for _, it in page.tags if "data-clauses" in it] == ["0", "3", "2"]
-    assert "\n\n" not in html
 
 
 @pytest.mark.parametrize("text", [f"\ufeff{SOURCE}", SOURCE.replace("\n", "\r\n"), SOURCE.rstrip()])
@@ -123,7 +122,6 @@ def test_names_and_source_stay_text():
     for html in summary, pages.listing(HOSTILE, file, HOSTILE, str):
         assert HOSTILE in Page(html).text
         assert "<script" not in html
-        assert "\n\n" not in html
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="there is no chromium on PATH")

@@ -1,6 +1,8 @@
 """`opconform report`, and the badges that it shares with the site."""
 
 import re
+import subprocess
+import sys
 from html.parser import HTMLParser
 
 import pytest
@@ -9,7 +11,6 @@ from opconform.cli import main
 from opconform.judging.verdicts import STATUSES, Result
 from opconform.ports.declaration import Declaration
 from opconform.report import html
-from opconform.report.markup import Html, tag
 from opconform.report.results import Report
 
 HOSTILE = '<script>alert("1")</script> | </pre></title>&lt;'
@@ -37,9 +38,11 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_only_markup_is_left_unescaped():
-    made = tag("p.a.b", "<i>\n", [Html("<br>"), 0], None, title='"')
-    assert made == '<p title="&quot;" class="a b">&lt;i&gt;&#10;<br>0</p>'
+def test_loading_every_command_does_not_import_jinja():
+    command = [sys.executable, "-X", "importtime", "-m", "opconform", "--help"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "opconform.report.templating" in imported
+    assert "jinja2" not in imported
 
 
 def test_the_command_writes_a_page_that_needs_no_other_file(tmp_path):
@@ -49,6 +52,7 @@ def test_the_command_writes_a_page_that_needs_no_other_file(tmp_path):
     text = (tmp_path / "run.html").read_text(encoding="utf-8")
     page = Page(text)
     assert page.urls == {"data:,"}
+    assert '<meta name="generator" content="opconform">' in text
     assert not re.search(r"<script|url\(|@import", text)
     for words in ("✗ failed 1/2", "A zero keeps its sign", "y = [[-0]]", "{'alignment': 16}"):
         assert words in page.text
@@ -87,23 +91,29 @@ def test_a_run_that_judged_nothing_says_not_run():
 @pytest.mark.parametrize(
     ("status", "runs_on", "stale", "kind", "words"),
     [
-        ("passed", "cpu", False, "passed", "✓ passed"),
-        ("passed", "emulated", False, "emulated", "≈ passed, emulated"),
-        ("passed", "cpu", True, "stale", "↻ passed, stale"),
-        ("passed", "emulated", True, "stale", "↻ passed, emulated, stale"),
-        ("failed", "emulated", True, "failed", "✗ failed, emulated, stale"),
-        ("xfailed", "cpu", False, "waived", "! waived"),
-        ("unsupported", "cpu", False, "unsupported", "⊘ unsupported"),
-        ("not_run", "emulated", True, "not-run", "○ not run"),
+        ("passed", "cpu", False, "passed", "passed"),
+        ("passed", "emulated", False, "emulated", "passed, emulated"),
+        ("passed", "cpu", True, "stale", "passed, stale"),
+        ("passed", "emulated", True, "stale", "passed, emulated, stale"),
+        ("failed", "emulated", True, "failed", "failed, emulated, stale"),
+        ("xfailed", "cpu", False, "waived", "waived"),
+        ("unsupported", "cpu", False, "unsupported", "unsupported"),
+        ("not_run", "emulated", True, "not run", "not run"),
     ],
 )
 def test_a_verdict_says_all_that_qualifies_it(status, runs_on, stale, kind, words):
     cell = html.Run("", report(result(status), runs_on=runs_on), stale).cell("clamp", "fp32")
-    assert f'"status {kind}"' in cell
-    assert Page(cell).text == words
+    assert (cell.badge, cell.words) == (kind, words)
 
 
 def test_a_cell_holds_only_its_own_dtype():
-    run = html.Run("", report(result("passed"), result("failed", dtype="bf16")))
-    cells = [Page(run.cell("clamp", dtype)).text for dtype in ("fp32", "fp16", "bf16")]
-    assert cells == ["✓ passed", "○ not run", "✗ failed"]
+    results = (
+        result("passed"),
+        result("failed", dtype="bf16"),
+        result("xfailed", "cast.nan", "fp16"),
+    )
+    text = html.page(report(*results))
+    rows = [" ".join(Page(row).text.split()) for row in re.findall("<tr>.*?</tr>", text, re.S)]
+    assert rows[1:3] == ["clamp ✓ passed ✗ failed", "cast ! waived"]
+    assert '<span class="status waived">' in text.partition("</table>")[0]
+    assert html.Run("", report(*results)).cell("clamp", "fp16").words == "not run"

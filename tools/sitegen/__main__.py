@@ -11,10 +11,10 @@ from opconform.errors import UsageError
 from opconform.ops import OPS
 from opconform.report import html
 from provenance import ROOT
-from sitegen import benchmarks, clauses, navigation, ops, peers, plots, results, trust
+from sitegen import benchmarks, clauses, navigation, ops, peers, plots, trust
 from sitegen.coverage import Coverage
 from sitegen.reports import Reports
-from sitegen.text import document
+from sitegen.text import render
 
 
 def generated(reports: Reports) -> Iterator[tuple[str, str]]:
@@ -22,13 +22,13 @@ def generated(reports: Reports) -> Iterator[tuple[str, str]]:
     coverage = Coverage(reports)
     yield from coverage.files()
     for op in OPS.values():
-        yield f"ops/{op.name}.md", document(ops.page(op, reports))
-        yield f"clauses/{op.name}.md", document(clauses.page(op, reports, coverage), searched=False)
-    yield "results.md", document(results.page(reports.implementations), wide=True)
-    yield "peers.md", document(peers.page(reports))
-    yield "trust.md", document(trust.page(reports))
+        yield f"ops/{op.name}.md", ops.page(op, reports)
+        yield f"clauses/{op.name}.md", clauses.page(op, reports, coverage)
+    yield "results.md", render("results.md.jinja", runs=reports.implementations)
+    yield "peers.md", peers.page(reports)
+    yield "trust.md", trust.page(reports)
     timings = {name: reports.read(name) for name in ("bench", "bench-cuda")}
-    yield "benchmarks.md", document(benchmarks.page(*timings.values()))
+    yield "benchmarks.md", benchmarks.page(*timings.values())
     for name, record in timings.items():
         if cells := benchmarks.timed(record):
             yield f"{name}.svg", plots.speedups(cells)
@@ -36,8 +36,8 @@ def generated(reports: Reports) -> Iterator[tuple[str, str]]:
     yield "report.css", html.stylesheet()
     # mkdocs.yml and the home page include these. A dotfile is not published by itself.
     yield ".nav.yml", navigation.settings()
-    yield ".ops.html", document([ops.overview("generated/")])
-    yield ".results.html", document([results.overview(reports.implementations, "generated/")])
+    yield ".ops.html", render("home_ops.html.jinja")
+    yield ".results.html", render("home_results.html.jinja", runs=reports.implementations)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -7,10 +7,8 @@ from pathlib import Path
 
 from opconform import files
 from opconform.report.coverage import exports, model, pages
-from opconform.report.html import badge
-from opconform.report.markup import Content, Html, joined, table, tag
-from sitegen.reports import Reports, notice
-from sitegen.text import Blocks, clause_url, document, link
+from sitegen.reports import Reports
+from sitegen.text import clause_url, render
 
 
 def _stem(path: str) -> str:
@@ -31,46 +29,32 @@ class Coverage:
         self.root, self.record = reports.root, reports.read("coverage")
         self.counts = model.Coverage.read(self.record.path) if self.record else model.Coverage()
 
-    def _ranges(self, clause: str, path: str, numbers: Sequence[int]) -> list[Content]:
-        url = f"../coverage/{_stem(path)}.html?clause={clause}"
-        runs = list(_runs(numbers, sorted(self.counts.files[path].lines)))
-        ranges = (f"{a}–{b}" if a < b else str(a) for a, b in runs)
-        return [link(f"{url}#L{runs[0][0]}", path), tag("span.aside", joined(", ", ranges))]
+    def lines_of(self, clause: str) -> Iterator[tuple[str, str, str]]:
+        """For a page in clauses/: each file that a clause ran, a link into it, and the lines."""
+        for path, numbers in self.counts.lines_of(clause).items():
+            runs = list(_runs(numbers, sorted(self.counts.files[path].lines)))
+            url = f"../coverage/{_stem(path)}.html?clause={clause}#L{runs[0][0]}"
+            yield path, url, ", ".join(f"{a}–{b}" if a < b else str(a) for a, b in runs)
 
-    def lines_of(self, clause: str) -> Content:
-        """For a page in clauses/: links to the lines that a clause ran."""
-        rows = [self._ranges(clause, *each) for each in self.counts.lines_of(clause).items()]
-        if self.record and not rows:
-            return tag("p", badge("not run"), " No line was counted under this clause.")
-        return [notice(self.record, "make conformance"), rows and table(["File", "Lines"], rows)]
-
-    def _index(self) -> Blocks:
-        yield "# Coverage"
-        yield """How often each line of `refops` ran, and each branch was taken, under the clauses
-        and a few unit tests of its loaders. The counts come from inside the compiled Numba code,
-        and from the CUDA source **emulated** on the host, not from a GPU."""
-        yield notice(self.record, "make conformance")
-        if self.record:
-            summary = pages.summary(self.counts, lambda path: f"{_stem(path)}.html", exports.NAMES)
-            yield Html(summary)
-
-    def _listing(self, path: str) -> Blocks:
-        yield tag("h1", Path(path).name)
-        yield tag("p", link("index.html", "Coverage"), " of ", tag("code", path))
-        yield notice(self.record, "make conformance")
+    def _listing(self, path: str) -> str:
         source, file = self.root / path, self.counts.files[path]
         text = files.read_text(source, pages.MOST_SOURCE_BYTES) if source.exists() else ""
         # A stale report may count lines that are gone, and links to them must still resolve.
         text += "\n" * (max(file.lines, default=0) - text.count("\n"))
-        yield Html(pages.listing(path, file, text, lambda clause: clause_url(clause, "../")))
+        return render(
+            "listing.md.jinja",
+            record=self.record,
+            path=Path(path),
+            title=_stem(Path(path).name),
+            listing=pages.listing(path, file, text, lambda clause: clause_url(clause, "../")),
+        )
 
     def files(self) -> Iterator[tuple[str, str]]:
         yield from ((asset.name, asset.read_text(encoding="utf-8")) for asset in pages.ASSETS)
-        yield "coverage/index.md", document(self._index(), wide=True)
+        summary = pages.summary(self.counts, lambda path: f"{_stem(path)}.html", exports.NAMES)
+        yield "coverage/index.md", render("coverage.md.jinja", record=self.record, summary=summary)
         for path in self.counts.files:
-            title = _stem(Path(path).name)
-            page = document(self._listing(path), searched=False, wide=True, title=title)
-            yield f"coverage/{_stem(path)}.md", page
+            yield f"coverage/{_stem(path)}.md", self._listing(path)
         if self.record:
             with tempfile.TemporaryDirectory() as folder:
                 for name in exports.export(self.record.path, Path(folder), self.root).values():

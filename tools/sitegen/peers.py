@@ -2,19 +2,16 @@
 
 import tomllib
 from collections import defaultdict
-from dataclasses import replace
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from opconform.judging.verdicts import Result
-from opconform.report.html import Run, conditions, failure, legend
-from opconform.report.markup import Html, folded, markup, tag
-from opconform.report.terminal import counted
+from opconform.report.html import Run
 from opconform.spec import label
-from sitegen.reports import Reports, notice
-from sitegen.results import matrix
-from sitegen.text import Blocks, clause_link, prose
+from sitegen.reports import Reports
+from sitegen.text import render
 
 UNEXPLAINED = "Unexplained: the cause of these differences has not been found."
 CAUSES: dict[str, list[dict[str, Any]]] = tomllib.loads(
@@ -31,13 +28,6 @@ def cause(peer: str, result: Result) -> str:
     return UNEXPLAINED
 
 
-def _shown(result: Result) -> Html:
-    title = tag("p.aside", clause_link(result.clause), f" [{label(result.dtypes)}]")
-    # The last line of a diagnosed failure calls it a fault, which a peer's choice need not be.
-    lines = result.failure[:-1] if result.diagnosis else result.failure
-    return markup(title, failure(replace(result, failure=lines)))
-
-
 def _size(result: Result) -> tuple[bool, bool, int]:
     """Inputs that are written out come first, and among them those of the plainest clauses."""
     inputs = "".join(result.failure[:1])
@@ -45,33 +35,16 @@ def _size(result: Result) -> tuple[bool, bool, int]:
     return "×" in inputs or "= [" not in inputs, not plain, len(inputs)
 
 
-def _differences(run: Run) -> Blocks:
+def _differences(run: Run) -> Iterator[tuple[str, Result, list[Result]]]:
+    """Each cause, the failure that shows it best, and its other failures."""
     by_cause = defaultdict(list)
     for result in run.results:
         if result.status == "failed":
             by_cause[cause(run.name, result)].append(result)
     for why, results in by_cause.items():
         least = min(results, key=_size)
-        others = [_shown(result) for result in results if result is not least]
-        more = folded(f"{len(others)} more", others) if others else None
-        yield tag("div.difference", tag("p", prose(why)), _shown(least), more)
+        yield why, least, [result for result in results if result is not least]
 
 
-def page(reports: Reports) -> Blocks:
-    yield "# Frameworks"
-    yield """`make peers` runs the example ports, which call each framework on the CPU as its users
-    would. No framework promises this contract. A failed clause here is a **difference** from it,
-    which may be that framework's deliberate choice, or follow from writing one op as several."""
-    yield notice(reports.peer_record, "make peers")
-    if not reports.peer_record:
-        return
-    yield legend()
-    yield matrix(reports.peers)
-    yield reports.peer_record.origin()
-    yield "## Differences"
-    yield "Each cause comes with the smallest input that the suite found for it."
-    for run in reports.peers:
-        yield tag("h3", run.name)
-        summary = counted(run.results) if run.results else "Not run"
-        yield folded(summary, conditions(run.report) if run.report else None)
-        yield from _differences(run)
+def page(reports: Reports) -> str:
+    return render("peers.md.jinja", reports=reports, differences=_differences)

@@ -11,9 +11,9 @@ import msgspec
 import provenance
 from opconform import files
 from opconform.errors import UsageError
+from opconform.judging.verdicts import overall
 from opconform.report import results
-from opconform.report.html import Run, badge
-from opconform.report.markup import Html, markup, tag
+from opconform.report.html import Run
 from opconform.report.results import Report
 
 IMPLEMENTATIONS = {
@@ -36,27 +36,6 @@ class Record:
             raise UsageError(f"{self.path} has no {key!r}")
         return self.data[key]
 
-    def origin(self) -> Html:
-        """When, where and with what it was measured."""
-        machine = self["hardware"]
-        parts = [machine.get("gpu"), machine["cpu"], f"{machine['cores']} cores", machine["system"]]
-        versions = ", ".join(f"{name} {version}" for name, version in self["versions"].items())
-        hardware = ", ".join(filter(None, parts))
-        return tag("p.aside", f"Measured on {self['date']}: {hardware}. Versions: {versions}.")
-
-
-def notice(record: Record | None, target: str) -> Html:
-    """What a page must say first of a report that is absent, stale or partial."""
-    if record is None:
-        return tag("p", badge("not run"), " There is no report. Run ", tag("code", target), ".")
-    remarks = []
-    if record.stale:
-        changed = f" The sources have changed since {record['date']}, when this was measured. Run "
-        remarks.append(tag("p", badge("stale"), changed, tag("code", target), "."))
-    if record.data.get("complete") is False:
-        remarks.append(tag("p", "This run was partial, and its figures stand for that part alone."))
-    return markup(remarks)
-
 
 @dataclass(frozen=True)
 class Reports:
@@ -77,7 +56,7 @@ class Reports:
         found = self._found(f"results/{key}.json", f"recorded/{key}.json")
         runs = [Run(name, Report.read(record.path), record.stale) for record in found]
         # A machine with no GPU reports that nothing ran, which must not hide a recorded result.
-        ran = (run for run in runs if results.overall(run.results) != "not_run")
+        ran = (run for run in runs if overall(run.results) != "not_run")
         return next(ran, runs[0] if runs else Run(name))
 
     @cached_property

@@ -1,85 +1,71 @@
-"""The pieces that pages are made of.
+"""Renders the pages in templates/, which are Markdown with blocks of HTML.
 
-A page is a sequence of blocks: our own Markdown, or `Html`. Text from a report or a source file
-goes only into `Html`, where it is escaped and Markdown does not look at it.
+Text from a report or a source file goes only into those blocks, where Markdown does not look at it.
 """
 
-import inspect
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 from types import ModuleType
-from typing import TypeAlias
+from typing import Any
 
 import pygments
 from latex2mathml.converter import convert
+from markupsafe import Markup, escape
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from opconform.ops import CLAUSES
-from opconform.report.markup import Content, Html, markup, tag
+from opconform.ops import OPS
+from opconform.report import html
+from opconform.report.templating import Templates
 
-Blocks: TypeAlias = Iterator[str]
-UNSEARCHED = {"data-search-exclude": ""}
-
-
-def document(
-    blocks: Iterable[str], searched: bool = True, wide: bool = False, title: str = ""
-) -> str:
-    settings = ["search: {exclude: true}"] * (not searched) + ["hide: [toc]"] * wide
-    settings += [f'title: "{title}"'] * bool(title)
-    front = ["\n".join(["---", *settings, "---"])] if settings else []
-    return "\n\n".join([*front, *(_written(block) for block in blocks if block)]) + "\n"
+_MARKDOWN_SIGNS = {ord(sign): f"&#{ord(sign)};" for sign in "\n\r`~*[]"}
 
 
-def _written(block: str) -> str:
-    if not isinstance(block, Html):
-        return inspect.cleandoc(block)
-    # Zensical's link check would take `a[i](x)` for a link, even here.
-    return tag("div", block).replace("](", "]&#40;")
+def embedded(markup: str) -> Markup:
+    """HTML in which Markdown finds no code fence, and Zensical's link check no `a[i](x)`."""
+    return Markup(markup.strip().translate(_MARKDOWN_SIGNS))
 
 
-def link(href: str, *content: Content) -> Html:
-    return tag("a", content, href=href)
+def _as_text(value: object) -> Markup:
+    if isinstance(value, Markup):
+        return value
+    return Markup(str(escape(value)).translate(_MARKDOWN_SIGNS))
 
 
-def op_link(op: str, up: str = "") -> Html:
-    """`up` leads from the page to docs/generated/."""
-    return link(f"{up}ops/{op}.html", tag("code", op))
+def grouped(items: Iterable[Any], *keys: str) -> Iterable[list[Any]]:
+    """Unlike Jinja's `groupby`, it keeps the order in which the groups first appear."""
+    groups: dict[tuple[object, ...], list[Any]] = {}
+    for item in items:
+        fields = item if isinstance(item, dict) else vars(item)
+        groups.setdefault(tuple(fields[key] for key in keys), []).append(item)
+    return groups.values()
 
 
 def clause_url(clause: str, up: str = "") -> str:
+    """`up` leads from the page to docs/generated/."""
     return f"{up}ops/{clause.partition('.')[0]}.html#{clause}"
 
 
-def clause_link(clause: str, up: str = "") -> Html:
-    """A stale report may name a clause that is gone."""
-    name = tag("code", clause)
-    return link(clause_url(clause, up), name) if clause in CLAUSES else name
-
-
-def prose(sentence: str) -> Html:
-    """A sentence in which only `backticks` mean anything."""
-    parts = " ".join(sentence.split()).split("`")
-    return markup(tag("code", part) if place % 2 else part for place, part in enumerate(parts))
-
-
-def method(program: ModuleType) -> str:
+def method(program: ModuleType) -> Markup:
     """A measuring program's docstring says how it measures, after its first paragraph."""
-    return (program.__doc__ or "").partition("\n\n")[2]
+    return Markup((program.__doc__ or "").partition("\n\n")[2])
 
 
 @cache
-def source(code: str, language: str) -> Html:
+def source(code: str, language: str) -> Markup:
     spans = pygments.highlight(code, get_lexer_by_name(language), HtmlFormatter(nowrap=True))
-    on_one_line = Html(spans.rstrip().replace("\n", "&#10;"))
-    return tag("div.highlight", tag("pre", tag("code", on_one_line)))
+    # The theme stretches a `.highlight` beyond the margins, unless another element holds it.
+    return embedded(
+        f'<div><div class="highlight"><pre><code>{spans.rstrip()}</code></pre></div></div>'
+    )
 
 
 _NAME = re.compile(r"\\(?:text|mathrm)\{.*?\}|\\[A-Za-z]+|([A-Za-z]{2,})")
 
 
-def formula(lines: str) -> Html:
+def formula(lines: str) -> Markup:
     """MathML for lines of align*, in which a run of letters is one name."""
     # LaTeX has no identifier of several letters, so each goes through the converter as text.
     marked = _NAME.sub(lambda found: rf"\text{{@{found[1]}}}" if found[1] else found[0], lines)
@@ -87,4 +73,10 @@ def formula(lines: str) -> Html:
     mathml = convert(rf"\begin{{align*}} {rows} \end{{align*}}", display="block")
     mathml = re.sub(r"<mtext>@(\w+)</mtext>", r"<mi>\1</mi>", mathml)
     # As operators, the bars of an absolute value would get a space on each side.
-    return tag("div.formula", Html(re.sub(r"<mo[^>]*>&#x0007C;</mo>", "<mi>|</mi>", mathml)))
+    mathml = re.sub(r"<mo[^>]*>&#x0007C;</mo>", "<mi>|</mi>", mathml)
+    return embedded(f'<div class="formula">{mathml}</div>')
+
+
+_HELPERS = (clause_url, embedded, formula, grouped, html.first_dtypes, source)
+_NAMES = {**html.TEMPLATES.names, "OPS": OPS} | {helper.__name__: helper for helper in _HELPERS}
+render = Templates(_NAMES, [Path(__file__).with_name("templates")], _as_text).render

@@ -8,6 +8,7 @@ import sys
 import threading
 from collections import Counter
 from dataclasses import asdict
+from html import unescape
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -28,13 +29,14 @@ from opconform.report.results import Report
 from sitegen.__main__ import main
 
 HOSTILE = "<script>hacked=1</script> | *a* [b](c.md) {: .d} --8<-- `e`"
+LINES = f'\n\n```\n# {HOSTILE}\n```\n\n--8<-- "absent.md"\n'
 SOURCE = "kernels/a|<script>b.py"
 LISTING = "generated/coverage/kernels-a--script-b.py.html"
 
 
 def run(statuses, **declared):
     results = [
-        Result("clamp", clause.id, ["fp32"], status, reason=f"\n\n# {HOSTILE}", failure=[HOSTILE])
+        Result("clamp", clause.id, ["fp32"], status, reason=LINES, failure=[HOSTILE])
         for clause, status in zip(OPS["clamp"].clauses.values(), statuses, strict=False)
     ]
     declaration = Declaration("kernel", ["clamp"], notes=[HOSTILE], **declared)
@@ -43,7 +45,7 @@ def run(statuses, **declared):
 
 def write_reports(root):
     files.write(root / SOURCE, f'a = "{HOSTILE}"\n\nb = 2\nc = 3\n'.encode())
-    coverage = Coverage()
+    coverage = Coverage(not_measured={"a.py": LINES})
     coverage.files[SOURCE].lines.update(
         {
             1: Line(5, clauses={"clamp.nan"}),
@@ -220,7 +222,19 @@ def test_no_formula_keeps_any_latex(site):
 
 
 @pytest.mark.parametrize(
-    "name", ["results", "peers", "trust", "benchmarks", "ops/clamp", "clauses/clamp", LISTING]
+    "name",
+    [
+        *[
+            "results",
+            "peers",
+            "trust",
+            "benchmarks",
+            "ops/clamp",
+            "clauses/clamp",
+            "coverage/index",
+        ],
+        LISTING,
+    ],
 )
 def test_hostile_words_stay_text_and_fit_a_phone(page, name):
     page.set_viewport_size({"width": 375, "height": 700})
@@ -228,6 +242,11 @@ def test_hostile_words_stay_text_and_fit_a_phone(page, name):
     assert HOSTILE.replace(" `e`", "") in page.locator("article").text_content()
     assert page.evaluate("typeof hacked") == "undefined"
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
+
+
+@pytest.mark.parametrize("name", ["results", "clauses/clamp", "coverage/index"])
+def test_markdown_leaves_a_reports_lines_alone(site, name):
+    assert LINES in unescape((site / f"generated/{name}.html").read_text(encoding="utf-8"))
 
 
 def test_from_rule_to_line_and_back(page):

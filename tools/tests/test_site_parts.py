@@ -66,7 +66,7 @@ def test_the_plot_has_legal_ports_under_the_bound_and_faulty_ones_over_it(summab
 def test_with_no_report_nothing_looks_passed(tmp_path):
     pages = dict(generated(Reports(tmp_path)))
     for name in ("results", "peers", "trust", "benchmarks", "coverage/index", "ops/cast"):
-        without_legend = re.sub(r"<details.*</details>", "", pages[f"{name}.md"])
+        without_legend = re.sub(r"(?s)<details.*?</details>", "", pages[f"{name}.md"])
         assert set(re.findall(r'"status ([\w-]+)"', without_legend)) == {"not-run"}, name
 
 
