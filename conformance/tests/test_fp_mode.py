@@ -116,6 +116,6 @@ def test_a_port_in_this_process_keeps_its_mode_to_itself(modes):
         modes.flush()  # so only its later calls go wrong
 
     with Port.in_process(SimpleNamespace(mul_inplace=mul_inplace)) as port:
-        runner = Runner(port, Selection(), explain=False)
+        runner = Runner(port, Selection())
         assert runner.verdict(CLAUSES["mul_inplace.subnormals"], (FP32,)).status == "failed"
     assert fp_mode.departures() == []

@@ -118,7 +118,7 @@ def test_a_scalar_reaches_the_port_with_its_sign_even_if_it_is_nan(run):
 
 def test_a_fault_that_shows_once_is_a_failure_with_its_input(run):
     assert len(run("calls.append(0)\nif len(calls) == 5: return", header="calls = []")) == 1
-    assert "The same input then passed" in run.out
+    assert "state kept between calls" in run.out
     assert run.results["formula"].failure_file
 
 
@@ -135,7 +135,8 @@ def test_an_unsupported_dtype_is_no_verdict(run):
 
 def test_a_port_cannot_pass_by_taking_only_the_easy_inputs(run):
     assert "formula" in run("if y.shape[1] % 8: raise NotImplementedError")
-    assert "wide_rows" in run("if y.shape[1] < 30_000: raise NotImplementedError")
+    assert "formula" in run("if y.shape[1] < 30_000: raise NotImplementedError")
+    assert statuses(run) == {"passed", "failed"}
 
 
 def test_limits_are_obeyed_and_shown(run):
@@ -273,7 +274,7 @@ def test_a_failure_file_keeps_the_whole_call(tmp_path, clause_id):
     held = Property(clause, clause.op.dtypes[2])
     for call in map(held.call, held.listed[:4]):
         call_file.save(tmp_path / "f", clause, call)
-        same, loaded = call_file.load(tmp_path / "f")
+        same, loaded, _ = call_file.load(tmp_path / "f")
         (tensors, settings), (again, settings_again) = call_file.pack(call), call_file.pack(loaded)
         assert (same, settings) == (clause, settings_again)
         assert {n: t.tobytes() for n, t in tensors.items()} == {

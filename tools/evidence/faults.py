@@ -9,6 +9,7 @@ from pathlib import Path
 import catalogue
 import provenance
 from catalogue import Fault
+from opconform.explain.explainer import Explainer
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Item, Selection
 from opconform.judging.verdicts import Result
@@ -57,6 +58,8 @@ def first_failure(
         return place, (clause.tier == "library") != (fault.group == "library")
 
     with opened(fault) as port:
-        runner = Runner(port, Selection([fault.op], seed=seed), explain=explain)
+        runner = Runner(
+            port, Selection([fault.op], seed=seed), explainer=Explainer if explain else None
+        )
         results = (runner.verdict(*item) for item in sorted(runner.items, key=order))
         return next((result for result in results if result.status == "failed"), None)

@@ -53,7 +53,7 @@ class Meter:
 
 
 def _properties(port: Port, chosen: Selection) -> Iterable[tuple[str, list[Property]]]:
-    runner, library = Runner(port, chosen, explain=False), port.declaration.kind == "library"
+    runner, library = Runner(port, chosen), port.declaration.kind == "library"
     found = defaultdict(list)
     for clause, dtypes in runner.items:
         held = runner.property(clause, dtypes)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from opconform import files
 from opconform.cli import options
 from opconform.errors import UsageError
+from opconform.explain.explainer import Explainer
 from opconform.judging import waivers
 from opconform.judging.failure_files import FailureFiles
 from opconform.judging.runner import Runner
@@ -36,7 +37,7 @@ class Run:
             files.check_folder(self.failures)
 
     def runner(self, port: Port) -> Runner:
-        runner = Runner(port, options.selection(self.given), self.waivers, self.failures)
+        runner = Runner(port, options.selection(self.given), self.waivers, self.failures, Explainer)
         if not runner.items:
             raise UsageError("no op that was asked for has a dtype that was asked for")
         return runner

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ import numpy as np
 from opconform.inputs.values import poison
 from opconform.judging.oracle import Judgement, Mismatch
 from opconform.numerics.formats import FORMAT_OF, FP32, FP64, Array, Format, bits_of
-from opconform.spec import Call
+from opconform.spec import Call, label
 
-_SHOWN_ELEMENTS = 16
+_SHOWN_ELEMENTS, _SHOWN_CALLS = 16, 3
 
 
 def number(value: float, fmt: Format) -> str:
@@ -71,6 +72,34 @@ def describe_call(call: Call) -> list[str]:
     if layout.edge:
         notes.append(f"the {layout.edge} of each array touches a page that cannot be read")
     return ["   ".join(parts), *notes]
+
+
+def describe_earlier(earlier: Sequence[Call], call: Call) -> list[str]:
+    """The calls that lead up to a failing one."""
+    if not earlier:
+        return []
+    lines = [f"It fails after {'this call' if len(earlier) == 1 else f'{len(earlier):,} calls'}:"]
+    for each in earlier[:_SHOWN_CALLS]:
+        text = f"  {each.op} [{label(each.dtypes)}]   {describe_call(each)[0]}"
+        lines.append(text + _difference(each, call))
+    more = len(earlier) - _SHOWN_CALLS
+    return lines + [f"  and {more:,} more"] * (more > 0)
+
+
+def _difference(earlier: Call, call: Call) -> str:
+    """Points to a cache whose key is an address or a shape, and leaves out the values."""
+    if (earlier.op, earlier.dtypes, earlier.layout) != (call.op, call.dtypes, call.layout):
+        return ""
+    pairs = {
+        arg.name: (np.asarray(earlier[arg.name]), np.asarray(call[arg.name]))
+        for arg in (*call.op.inputs, *call.op.scalars)
+    }
+    if any(old.shape != new.shape for old, new in pairs.values()):
+        return ""
+    changed = [name for name, (old, new) in pairs.items() if old.tobytes() != new.tobytes()]
+    if not changed:
+        return "   (the same inputs)"
+    return f"   (the same shapes, with other values in {', '.join(changed)})"
 
 
 @np.errstate(all="ignore")

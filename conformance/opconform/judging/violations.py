@@ -9,6 +9,7 @@ from opconform.ports.port import Outcome
 from opconform.spec import Call
 
 FATAL = ("crash", "hang", "flood")
+REFUSALS = ("unsupported", "error")
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Violation:
     @property
     def refusal(self) -> bool:
         """Whether the port said that it does not take the call."""
-        return self.kind in ("unsupported", "error")
+        return self.kind in REFUSALS
 
 
 class NotJudgedError(Exception):

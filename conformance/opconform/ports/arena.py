@@ -3,16 +3,19 @@
 Each array has a slot to itself. Between the slots lie gaps, which a worker makes unreadable.
 """
 
+import contextlib
 import ctypes
 import mmap
 import os
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from opconform.errors import MemoryShortage
 from opconform.inputs.shapes import Shape
 from opconform.numerics.blocks import blocks
 from opconform.numerics.formats import FORMAT_OF, Array, Format, bits_of
@@ -33,9 +36,24 @@ def anonymous_file() -> int:
         return os.dup(file.fileno())
 
 
+@contextlib.contextmanager
+def _claiming(nbytes: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MemoryShortage(
+            f"cannot map {nbytes >> 20:,} MiB of shared memory: {error.strerror}"
+        ) from None
+
+
+def _file_size(slot: int) -> int:
+    return SLOTS * (GAP + slot) + GAP
+
+
 def map_slots(fd: int, slot: int, protect: bool = False) -> Array:
     """The file's bytes. Only pages that are touched take memory."""
-    memory = np.frombuffer(mmap.mmap(fd, SLOTS * (GAP + slot) + GAP), np.uint8)
+    with _claiming(_file_size(slot)):
+        memory = np.frombuffer(mmap.mmap(fd, _file_size(slot)), np.uint8)
     for gap in range(0, memory.size, GAP + slot) if protect else ():
         address = ctypes.c_void_p(memory.ctypes.data + gap)
         if ctypes.CDLL(None, use_errno=True).mprotect(address, ctypes.c_size_t(GAP), 0):
@@ -139,6 +157,10 @@ class Arena:
         return np.ndarray(shape, dtype, self.memory, start)
 
     def _write(self, array: Array, start: int) -> Placed:
+        if array.nbytes >= GAP and hasattr(os, "posix_fallocate"):
+            # A page that cannot be had is an error here, and a SIGBUS when it is first touched.
+            with _claiming(array.nbytes):
+                os.posix_fallocate(self.fd, start, array.nbytes)
         view = self.view(start, array.shape, array.dtype)
         bits_of(view)[...] = bits_of(array)
         return Placed(array, start, view)
@@ -146,7 +168,10 @@ class Arena:
     def reserve(self, nbytes: int) -> None:
         slot = max(LEAST_SLOT, -(-(nbytes + 3 * LEAD) // GAP) * GAP)
         if slot != self.slot:
-            os.ftruncate(self.fd, 0)  # gives back the pages of a larger call
-            os.ftruncate(self.fd, SLOTS * (GAP + slot) + GAP)
+            self.slot, self.memory = 0, np.empty(0, np.uint8)
+            self.bytes = self.memory.data  # there may not be room for both mappings
+            with _claiming(_file_size(slot)):
+                os.ftruncate(self.fd, 0)  # gives back the pages of a larger call
+                os.ftruncate(self.fd, _file_size(slot))
             self.slot, self.memory = slot, map_slots(self.fd, slot)
             self.bytes = self.memory.data

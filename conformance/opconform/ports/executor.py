@@ -10,12 +10,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from opconform.errors import UsageError
+from opconform.errors import MemoryShortage, UsageError
 from opconform.numerics.arrays import to_numpy
 from opconform.numerics.formats import FORMATS, Array
 from opconform.numerics.fp_mode import PortMode, default_mode, departures
 from opconform.ops import OPS
-from opconform.ports.arena import map_slots
+from opconform.ports.arena import LEAST_SLOT, map_slots
 from opconform.ports.c import CKernels, is_native
 from opconform.ports.declaration import Declaration
 from opconform.ports.memory import Memory
@@ -74,7 +74,12 @@ class Executor:
         self.kernels, self.mode = kernels, PortMode()
         self.declaration = replace(kernels.declaration, notes=notes)
         # A device gets a copy of each array with its guard bands, which may lie on a guard page.
-        self.fd, self.protect, self.slot = fd, protect and not kernels.memory.on_device, 0
+        self.fd, self.protect = fd, protect and not kernels.memory.on_device
+        self._map(LEAST_SLOT)
+
+    def _map(self, slot: int) -> None:
+        self.slot, self.arena = 0, np.empty(0, np.uint8)  # there may not be room for both
+        self.slot, self.arena = slot, map_slots(self.fd, slot, self.protect)
 
     def close(self) -> None:
         """There is no process to end."""
@@ -83,8 +88,10 @@ class Executor:
     def execute(self, request: Message) -> Message:
         """Never raises for what the port does: `raised` and `message` in the reply tell."""
         if request["slot"] != self.slot:
-            self.slot = request["slot"]
-            self.arena = map_slots(self.fd, self.slot, self.protect)
+            try:
+                self._map(request["slot"])
+            except MemoryShortage as error:
+                return {"unmapped": str(error), "restart": False}
         regions = [self.arena[start:stop] for start, stop in request["regions"]]
         return {"restart": False} | self._attempt(request, regions)
 

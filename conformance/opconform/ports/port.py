@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-from opconform.errors import UsageError
+from opconform.errors import MemoryShortage, UsageError
 from opconform.inputs.limits import Limits
 from opconform.numerics.formats import FORMAT_OF, Array, Format
 from opconform.numerics.fp_mode import restored_mode
@@ -45,6 +45,7 @@ class Port:
     def __init__(self, name: str, connect: Callable[[int], Executor | Isolated]) -> None:
         self.name, self.arena = name, Arena()
         try:
+            self.arena.reserve(0)
             self.executor = connect(self.arena.fd)
         except BaseException:
             self.arena.close()
@@ -83,10 +84,21 @@ class Port:
         finally:
             self.arena.close()
 
+    @property
+    def restartable(self) -> bool:
+        return isinstance(self.executor, Isolated)
+
+    def restart(self) -> None:
+        """The next call finds the port in a fresh process. It must be `restartable`."""
+        assert isinstance(self.executor, Isolated)
+        self.executor.restart()
+
     def call(self, call: Call) -> Outcome:
         args = call.args | call.misuse.passed if call.misuse else call.args
         placed, regions = self.arena.place(call, args)
         reply = self.executor.execute(self._request(call, args, placed, regions))
+        if "unmapped" in reply:
+            raise MemoryShortage(f"the port's process {reply['unmapped']}")
         away = {name: decode(*array) for name, array in reply.get("arrays", {}).items()}
         after = {name: array.view for name, array in placed.items()} | away
         outputs = {arg.name: after[arg.name] for arg in call.op.outputs if arg.name in after}

@@ -8,6 +8,7 @@ again. When the suite goes away the supervisor kills its whole process group.
 import contextlib
 import ctypes
 import dataclasses
+import gc
 import json
 import os
 import resource
@@ -71,6 +72,7 @@ def _start_child(source: str, *fds: int) -> int:
 def supervise(source: str, control: int, requests: int, replies: int, arena: int) -> NoReturn:
     """Each byte on `control` asks for a child."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.freeze()  # or each child spends most of its exit collecting the modules that it inherits
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     while os.read(control, 1):

@@ -1,6 +1,8 @@
 """A failing call, saved with its exact bits so that it can be run again."""
 
 import json
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,12 +14,15 @@ from opconform import files
 from opconform.errors import UsageError
 from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import FORMAT_OF, FORMATS, Array
-from opconform.ops import find_clause
-from opconform.ports.arena import LEAD
+from opconform.ops import find_clause, find_op
 from opconform.spec import Args, Call, Clause, Layout, Misuse, Op
 
 FORMAT_VERSION = 1
+WITH_EARLIER_VERSION = 2
+"""Of a file with earlier calls, which a reader of version 1 must refuse and not pass."""
 MOST_BYTES = 2**30
+MOST_DISTANCE = 2**16
+"""Bytes that an array may lie from its place. A port's arena has room for two such."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
         args[arg.name] = tensor if arg.axes else float(tensor[0])
     layout, misuse = settings.layout, settings.misuse
     distances = (*layout.offsets.values(), abs(layout.shift or 0), layout.alignment - 1)
-    if not all(0 <= distance < LEAD // 2 for distance in distances):
+    if not all(0 <= distance < MOST_DISTANCE for distance in distances):
         raise ValueError("an array lies too far from its place")
     if layout.shared and (
         len(set(layout.shared)) != 2
@@ -81,25 +86,48 @@ def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
     return Call(op, dtypes, args, layout, settings.rules, misuse)
 
 
-def save(path: Path, clause: Clause, call: Call, port: str = "") -> None:
+def save(
+    path: Path, clause: Clause, call: Call, earlier: Sequence[Call] = (), port: str = ""
+) -> None:
     tensors, settings = pack(call)
-    if sum(tensor.nbytes for tensor in tensors.values()) > MOST_BYTES - 2**20:
-        raise UsageError(f"it is over the limit of {MOST_BYTES >> 20} MiB")
     metadata = {
-        "format_version": str(FORMAT_VERSION),
+        "format_version": str(WITH_EARLIER_VERSION if earlier else FORMAT_VERSION),
         "clause": clause.id,
         "port": port,
         "call": json.dumps(settings),
     }
+    described = []
+    for number, each in enumerate(earlier):
+        own, settings = pack(each)
+        tensors |= {f"earlier.{number}/{name}": tensor for name, tensor in own.items()}
+        described.append({"op": each.op.name, "call": settings})
+    if earlier:
+        metadata["earlier"] = json.dumps(described)
+    if sum(tensor.nbytes for tensor in tensors.values()) > MOST_BYTES - 2**20:
+        raise UsageError(f"it is over the limit of {MOST_BYTES >> 20} MiB")
     files.write_tensors(path, tensors, metadata)
 
 
-def load(path: Path) -> tuple[Clause, Call]:
+def load(path: Path) -> tuple[Clause, Call, list[Call]]:
+    """The clause, the failing call, and the calls to make before it."""
     tensors, metadata = files.read_tensors(path, MOST_BYTES)
-    files.check_version(path, "failure file", metadata.get("format_version"), FORMAT_VERSION)
+    found = metadata.get("format_version")
+    version = FORMAT_VERSION if found == str(FORMAT_VERSION) else WITH_EARLIER_VERSION
+    files.check_version(path, "failure file", found, version)
+    by_call: defaultdict[str, dict[str, Array]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        prefix, _, name = key.rpartition("/")
+        by_call[prefix][name] = tensor
     try:
         clause = find_clause(metadata["clause"])
-        return clause, unpack(clause.op, tensors, json.loads(metadata["call"]))
+        described = json.loads(metadata["earlier"]) if version == WITH_EARLIER_VERSION else []
+        earlier = [
+            unpack(find_op(str(each["op"])), by_call.pop(f"earlier.{number}"), each["call"])
+            for number, each in enumerate(described)
+        ]
+        if stray := by_call.keys() - {""}:
+            raise ValueError(f"it does not describe the call {min(stray)}")
+        return clause, unpack(clause.op, by_call[""], json.loads(metadata["call"])), earlier
     except (TypeError, KeyError, ValueError) as error:
         why = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UsageError(f"{path} is not a failure file: {why}") from None

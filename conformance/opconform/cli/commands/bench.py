@@ -51,7 +51,7 @@ def main(given: Namespace) -> int:
         raise UsageError(f"a shape may have at most {MOST_ELEMENTS} elements")
     with ExitStack() as stack:
         port = stack.enter_context(Port.open(given.port, given.timeout))
-        declared, runner = port.declaration, Runner(port, options.selection(given), explain=False)
+        declared, runner = port.declaration, Runner(port, options.selection(given))
         if declared.unavailable or declared.runs_on == "emulated":
             raise UsageError(
                 f"cannot time {given.port}: {declared.unavailable or 'it is emulated'}"

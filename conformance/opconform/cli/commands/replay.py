@@ -1,19 +1,18 @@
 """Run a saved failure again."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from opconform.cli import options
 from opconform.errors import UsageError
-from opconform.judging.display import describe_call
+from opconform.explain.reproduce import tries
+from opconform.judging.display import describe_call, describe_earlier
 from opconform.judging.verdicts import Result
-from opconform.judging.violations import NotJudgedError, violation_in
+from opconform.judging.violations import FATAL, NotJudgedError, violation_in
 from opconform.ports.port import Port
 from opconform.report.terminal import failure_text
-from opconform.spec import call_file, label
-
-_MOST_TRIES, _ELEMENTS = 200, 2**21
-"""A race may need many tries, and small calls are cheap."""
+from opconform.spec import Call, call_file, label
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -22,26 +21,43 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def main(given: Namespace) -> int:
-    clause, call = call_file.load(given.file)
-    tries = min(_MOST_TRIES, 1 + _ELEMENTS // (call.first.size + 1))
+    clause, call, earlier = call_file.load(given.file)
     with Port.open(given.port, given.timeout) as port:
-        declaration = port.declaration
-        if declaration.unavailable or clause.op.name not in declaration.ops:
-            raise UsageError(declaration.unavailable or f"{given.port} has no {clause.op}")
-        if call.misuse and declaration.kind != "library":
-            raise UsageError(f"{clause.id} is for library ports, and {given.port} is not one")
-        aligned = not any(at % port.limits.alignment for at in call.layout.offsets.values())
-        if not (aligned and port.limits.admits(call.first.shape[call.op.width_axis])):
-            raise UsageError(f"the saved input is beyond the LIMITS of {given.port}")
-        violations = (violation_in(call, port.call(call)) for _ in range(tries))
+        for each in (call, *earlier):
+            _check_takes(port, each)
         try:
-            found = next(filter(None, violations), None)
+            failure = _first_failure(port, call, earlier)
         except NotJudgedError as error:
             raise UsageError(str(error)) from None
-    if found is None:
-        print(f"PASSED {clause.id} [{label(call.dtypes)}] on the saved input, {tries} times")
+    if failure is None:
+        after = f", after {len(earlier)} earlier call{'s' * (len(earlier) > 1)}" * bool(earlier)
+        times = f"{tries(call)} times{after}"
+        print(f"PASSED {clause.id} [{label(call.dtypes)}] on the saved input, {times}")
         return 0
     result = Result(clause.op.name, clause.id, [fmt.name for fmt in call.dtypes], "failed")
-    result.failure = [*describe_call(call), found.message]
+    result.failure = failure
     print(failure_text(result, given.port))
     return 1
+
+
+def _check_takes(port: Port, call: Call) -> None:
+    declaration = port.declaration
+    if declaration.unavailable or call.op.name not in declaration.ops:
+        raise UsageError(declaration.unavailable or f"{port.name} has no {call.op}")
+    if call.misuse and declaration.kind != "library":
+        raise UsageError(f"the saved call is for library ports, and {port.name} is not one")
+    aligned = not any(at % port.limits.alignment for at in call.layout.offsets.values())
+    if not (aligned and port.limits.admits(call.first.shape[call.op.width_axis])):
+        raise UsageError(f"the saved input is beyond the LIMITS of {port.name}")
+
+
+def _first_failure(port: Port, call: Call, earlier: Sequence[Call]) -> list[str] | None:
+    """The earlier calls are not judged, but one that ends the process takes the state with it."""
+    for each in earlier:
+        if (outcome := port.call(each)).raised in FATAL:
+            return [*describe_call(each), f"in this earlier {each.op}, the port {outcome.message}"]
+    for passed in range(tries(call)):
+        if found := violation_in(call, port.call(call)):
+            late = [f"It passed {passed} time{'s' * (passed > 1)} first."] * bool(passed)
+            return [*describe_call(call), found.message, *describe_earlier(earlier, call), *late]
+    return None
