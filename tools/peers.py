@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import provenance
@@ -19,6 +19,7 @@ from opconform.ports import header
 from opconform.ports.declaration import Declaration
 from opconform.report.results import Report
 from opconform.report.terminal import counted
+from peer_record import packed
 
 FORMAT_VERSION = 1
 EXAMPLES = {
@@ -94,20 +95,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         report = reports[name] = judge(example, [f"--op={op}" for op in given.op])
         why = report.declaration.unavailable
         print(f"{name}: {f'not run: {why}' if why else counted(report.results)}", flush=True)
-    peers = {name: _lean(report) for name, report in reports.items()}
+    peers = {name: packed(report) for name, report in reports.items()}
     all_ran = all(report.results for report in reports.values())
     findings = {"complete": all_ran and not (given.peer or given.op), "peers": peers}
     files.write_json(given.output, {"format_version": FORMAT_VERSION, **stamp, **findings})
     return 0 if all_ran else 2
-
-
-def _lean(report: Report) -> dict[str, object]:
-    """The file is committed, so a result leaves out its time and its empty fields."""
-    results = [
-        {key: value for key, value in asdict(result).items() if value and key != "seconds"}
-        for result in report.results
-    ]
-    return asdict(replace(report, results=[])) | {"results": results}
 
 
 if __name__ == "__main__":

@@ -6,8 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 import provenance
 from opconform import files
 from opconform.errors import UsageError
@@ -15,6 +13,7 @@ from opconform.judging.verdicts import overall
 from opconform.report import results
 from opconform.report.html import Run
 from opconform.report.results import Report
+from peer_record import unpacked
 
 IMPLEMENTATIONS = {
     "scalar": "Scalar",
@@ -72,6 +71,5 @@ class Reports:
         if not (record := self.peer_record):
             return []
         return [
-            Run(name, msgspec.convert(report, Report), record.stale)
-            for name, report in record["peers"].items()
+            Run(name, unpacked(report), record.stale) for name, report in record["peers"].items()
         ]

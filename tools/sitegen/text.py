@@ -38,8 +38,8 @@ def grouped(items: Iterable[Any], *keys: str) -> Iterable[list[Any]]:
     """Unlike Jinja's `groupby`, it keeps the order in which the groups first appear."""
     groups: dict[tuple[object, ...], list[Any]] = {}
     for item in items:
-        fields = item if isinstance(item, dict) else vars(item)
-        groups.setdefault(tuple(fields[key] for key in keys), []).append(item)
+        values = (item[key] if isinstance(item, dict) else getattr(item, key) for key in keys)
+        groups.setdefault(tuple(values), []).append(item)
     return groups.values()
 
 

@@ -12,6 +12,7 @@ from html import unescape
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin, urlsplit
 
+import msgspec
 import pytest
 
 import provenance
@@ -26,6 +27,7 @@ from opconform.ports.declaration import Declaration
 from opconform.report.coverage.model import Coverage, Line
 from opconform.report.html import BADGES
 from opconform.report.results import Report
+from peer_record import packed
 from sitegen.__main__ import main
 
 HOSTILE = "<script>hacked=1</script> | *a* [b](c.md) {: .d} --8<-- `e`"
@@ -67,6 +69,8 @@ def write_reports(root):
 
     cells = [cell("clamp", 1e-6), cell("cast", 8e-6)]
     legal = {"name": HOSTILE, "summary": HOSTILE, "seeds": 2, "thorough": True}
+    peer = msgspec.convert(run(["failed", "failed", "passed"]), Report)
+    peer.results[0].reason = ""
     stamp = provenance.stamp([SOURCE], root=root)
     reports = {
         "results/scalar": run(STATUSES),
@@ -74,7 +78,7 @@ def write_reports(root):
         "results/cuda-emulated": run(["passed"], runs_on="emulated"),
         "results/cuda": run(["not_run"], unavailable=HOSTILE),
         "results/front": run(["passed"]) | {"sources": {"paths": [SOURCE], "sha256": "0"}},
-        "peers": {"peers": {HOSTILE: run(["failed", "failed"])}},
+        "peers": {"peers": {HOSTILE: packed(peer)}},
         "bench": {
             "cells": cells,
             "probes": {},
