@@ -3,17 +3,22 @@
 Numba keys its cache by the CPU's features but notices edits only in the compiled function's own
 file. So every name holds a digest of all the sources. It holds the specialisation too, which
 gives each its own files and keeps processes that compile at once out of each other's way.
+
+The cache only saves time: a file that is damaged, or cannot be written, costs a compilation.
 """
 
 import contextlib
 import hashlib
 import os
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba
+from numba.core import caching, serialize, sigutils
+from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
 from refops.jit.formats import TARGET
@@ -35,15 +40,51 @@ def compile_function(
     digest = hashlib.sha256(_SOURCES + repr((TARGET, names, signature)).encode()).hexdigest()
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     named.__qualname__ = f"{function.__name__}_{digest[:20]}"
-    cache = os.environ.get("REFOPS_JIT_CACHE") != "0" and _can_cache(named)
     if c_function:
-        return numba.cfunc(signature, cache=cache, **_OPTIONS)(named)
-    dispatcher = numba.njit(cache=cache, no_cfunc_wrapper=True, **_OPTIONS, **options)(named)
+        compiled = CFunc(named, sigutils.normalize_signature(signature), {}, dict(_OPTIONS))
+        compiled._cache = _cache_for(named)
+        compiled.compile()
+        return compiled
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **_OPTIONS, **options)(named)
+    dispatcher._cache = _cache_for(named)
     return dispatcher.compile(signature)
 
 
-def _can_cache(function: Any) -> bool:
-    """Whether there is a folder to write to: beside the sources, or else the user's own."""
-    with contextlib.suppress(RuntimeError):
-        return bool(numba.njit(cache=True)(function))
-    return False
+def _cache_for(function: Any) -> Any:
+    """Numba raises where it finds no folder to write to: beside the sources, or the user's own."""
+    if os.environ.get("REFOPS_JIT_CACHE") != "0":
+        with contextlib.suppress(RuntimeError):
+            return _TolerantCache(function)
+    return caching.NullCache()
+
+
+class _Checksummed(caching.CompileResultCacheImpl):
+    """Damaged machine code still unpickles, and then crashes or gives wrong results."""
+
+    def reduce(self, result: Any) -> tuple[bytes, bytes]:
+        payload = serialize.dumps(super().reduce(result))
+        return hashlib.sha256(payload).digest(), payload
+
+    def rebuild(self, context: Any, stored: tuple[bytes, bytes]) -> Any:
+        checksum, payload = stored
+        if hashlib.sha256(payload).digest() != checksum:
+            raise ValueError("the cached code is damaged")
+        return super().rebuild(context, pickle.loads(payload))
+
+
+class _TolerantCache(caching.FunctionCache):
+    """Unpickling a damaged file may raise any exception, and saving reads the index too."""
+
+    _impl_class = _Checksummed
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:
+            with contextlib.suppress(OSError):
+                self.flush()  # an empty index, so that the new code can be saved
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(signature, result)
