@@ -1,18 +1,19 @@
 """Finds the kernel port that serves a call, and imports it on first use."""
 
 import importlib
-from types import ModuleType
+from types import SimpleNamespace
 
+from refops.prototypes import PARAMETERS
 from refops.tensor import Error
 
 # The kind of device whose memory each back end works on.
 _DEVICES = {"scalar": "cpu", "jit": "cpu", "cuda": "cuda"}
 _DEFAULTS = {"cpu": "jit", "cuda": "cuda"}
-_loaded: dict[str | None, dict[str, ModuleType]] = {name: {} for name in (None, *_DEVICES)}
+_loaded: dict[str | None, dict[str, SimpleNamespace]] = {name: {} for name in (None, *_DEVICES)}
 
 
-def choose(op: str, backend: str | None, device: str) -> ModuleType:
-    """The back end of that name, or with None the device's default."""
+def choose(op: str, backend: str | None, device: str) -> SimpleNamespace:
+    """The unchecked kernels of that back end, or with None of the device's default."""
     try:
         return _loaded[backend][device]
     except (KeyError, TypeError):
@@ -22,7 +23,7 @@ def choose(op: str, backend: str | None, device: str) -> ModuleType:
     return port
 
 
-def _load(op: str, backend: str | None, device: str) -> ModuleType:
+def _load(op: str, backend: str | None, device: str) -> SimpleNamespace:
     kind = device.partition(":")[0]
     name = _DEFAULTS[kind] if backend is None else backend
     if not isinstance(name, str) or name not in _DEVICES:
@@ -35,4 +36,4 @@ def _load(op: str, backend: str | None, device: str) -> ModuleType:
         raise Error(f"{op}: backend {name!r} cannot run: {reason}") from reason
     if _DEVICES[name] != kind:
         raise Error(f"{op}: backend {name!r} cannot take arrays that are on {device}")
-    return port
+    return SimpleNamespace(**{each: getattr(port, each).unchecked for each in PARAMETERS})

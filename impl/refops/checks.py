@@ -15,6 +15,7 @@ import numpy as np
 
 from refops.dtypes import BF16, Array, DType
 from refops.tensor import CPU, Error, Tensor
+from refops.watched import Watched
 
 Shape = tuple[int, ...]
 _as_dtype: Callable[[Any], DType] = functools.lru_cache(np.dtype)
@@ -75,7 +76,7 @@ def vector(
 def fits(op: str, name: str, tensor: Tensor, lead: Tensor, shape: Shape, dtype: DType) -> bool:
     """Whether an output keeps its storage. If not, it is to be resized."""
     if not isinstance(tensor, Tensor):
-        raise mismatch(op, name, "type", type(tensor).__name__, "refops.Tensor")
+        raise mismatch(op, name, "type", tensor.__class__.__name__, "refops.Tensor")
     array = tensor._array
     if array.shape != shape or array.dtype != dtype:
         return False
@@ -101,8 +102,10 @@ def same_or_apart(op: str, y: Tensor, x: Tensor) -> None:
         raise Error(f"{op}: y overlaps x in part")
 
 
-def scalar(op: str, name: str, value: float) -> float:
+def scalar(op: str, name: str, value: float | Watched) -> float:
     """A real number, rounded to FP32."""
+    if type(value) is Watched:
+        return value.rounded()
     if type(value) is not float and not isinstance(value, (Real, BF16.type)):
         raise mismatch(op, name, "type", type(value).__name__, "a real number")
     try:
@@ -128,7 +131,7 @@ def mismatch(op: str, name: str, what: str, found: object, expected: object) -> 
 
 def _require_layout(op: str, name: str, tensor: Tensor, lead: Tensor, written: bool) -> None:
     if not isinstance(tensor, Tensor):
-        raise mismatch(op, name, "type", type(tensor).__name__, "refops.Tensor")
+        raise mismatch(op, name, "type", tensor.__class__.__name__, "refops.Tensor")
     array = tensor._array
     if tensor._device != lead._device:
         raise mismatch(op, name, "device", tensor._device, lead._device)

@@ -1,4 +1,4 @@
-"""Offers each call to compiled code first, since the checks in Python outlast a small kernel."""
+"""Offers each call to compiled code first, since Python's checks cost more than a small op."""
 
 import functools
 import inspect
@@ -10,32 +10,35 @@ from refops.tensor import CPU
 P = ParamSpec("P")
 
 DONE, DECLINED, UNKNOWN, _NOT_CONNECTED = range(4)
-_JIT = {"backend": "jit"}
 
 
 def with_shortcut(op: Callable[P, None]) -> Callable[P, None]:
-    """`op` gets the calls that `refops.jit.shortcut` leaves."""
+    """`op` gets the calls that `refops.jit.shortcut` does not complete.
+
+    It is an op of the front, whose only keyword is `backend`, or a checked JIT kernel.
+    """
     attempt: Callable[[tuple[Any, ...]], int] = _not_connected
-    shortcut: Any = None
-    names = dict(enumerate(inspect.getfullargspec(op).args))
+    shortcuts: list[Any] = []  # several threads may connect at once, and all use the first
+    spec = inspect.getfullargspec(inspect.unwrap(op))
+    names, on_jit = dict(enumerate(spec.args)), dict.fromkeys(spec.kwonlyargs, "jit")
 
     @functools.wraps(op)
     def public(*args: Any, **named: Any) -> None:
-        nonlocal attempt, shortcut
+        nonlocal attempt
         while named and (name := names.get(len(args))) in named:
             args = (*args, named.pop(name))
-        outcome = DECLINED if named and named != _JIT else attempt(args)
+        outcome = DECLINED if named and named != on_jit else attempt(args)
         if not outcome:
             return
         if outcome == UNKNOWN:
-            shortcut.learn(op, args)
+            shortcuts[0].learn(op, args)
             return
         op(*args, **named)
-        if outcome == _NOT_CONNECTED and args[0]._device is CPU:
+        if outcome == _NOT_CONNECTED and getattr(args[0], "_device", CPU) is CPU:
             from refops.jit.shortcut import Shortcut
 
-            shortcut = Shortcut()
-            attempt = shortcut.attempt
+            shortcuts.append(Shortcut())
+            attempt = shortcuts[0].attempt
 
     return public
 

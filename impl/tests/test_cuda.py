@@ -107,7 +107,7 @@ def zeros(*dtypes):
 )
 def test_other_dtypes_are_declined(op, arguments):
     with pytest.raises(NotImplementedError, match="dtype"):
-        getattr(emulated, op)(*arguments)
+        getattr(emulated, op).unchecked(*arguments)
 
 
 def test_python_threads_take_turns_on_the_emulated_device():

@@ -18,9 +18,10 @@ from refops.dtypes import BF16, FP32
 class Array:
     """Has no way to read its elements, so an op that waited for a result could not run."""
 
-    def __init__(self, size, dtype, device=0):
+    def __init__(self, size, dtype, device=0, ptr=2**47):
         self.size, self.dtype, self.itemsize = size, np.dtype(dtype), np.dtype(dtype).itemsize
-        self.data = SimpleNamespace(ptr=2**47, device_id=device)
+        self.shape, self.nbytes = (size,), size * self.itemsize
+        self.data = SimpleNamespace(ptr=ptr, device_id=device)
         self.flags = SimpleNamespace(c_contiguous=True)
 
 
@@ -74,7 +75,7 @@ def test_an_array_past_32_bits_is_launched_with_typed_arguments(cupy):
     [(8 * TILE, [(True, (8,))]), (9 * TILE, [(False, (8,)), (False, (1,)), (False, (9,))])],
 )
 def test_a_cooperative_grid_never_exceeds_what_is_resident(cupy, size, expected):
-    refops.cuda.rms_norm_vector(Array(size, FP32), 1, 0, 0, Array(size, FP32))
+    refops.cuda.rms_norm_vector(Array(size, FP32), 1, 0, 0, Array(size, FP32, ptr=2**46))
     assert [launch[:2] for launch in cupy.launched] == expected
 
 

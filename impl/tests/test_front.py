@@ -303,11 +303,17 @@ class Device:
         Device.current = 0
 
 
+def unchecked(kernel):
+    """The front has made its own checks, so it goes past those of a kernel module."""
+    return SimpleNamespace(unchecked=kernel)
+
+
 @pytest.fixture
 def cuda(monkeypatch):
     """A stand-in for the CUDA back end, with one for CuPy in place."""
     cupy = SimpleNamespace(ndarray=DeviceArray, empty=lambda *a: DeviceArray(*a, Device.current))
-    port = SimpleNamespace(cast=lambda src, dst: np.copyto(dst.host, src.host * 7))
+    port = SimpleNamespace(**dict.fromkeys(CALLS, unchecked(None)))
+    port.cast = unchecked(lambda src, dst: np.copyto(dst.host, src.host * 7))
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "refops.cuda", port)
     monkeypatch.setattr(backends, "_loaded", {name: {} for name in backends._loaded})
@@ -333,7 +339,7 @@ def test_devices_cannot_be_mixed(cuda, op, name):
 
 def test_one_device_tensor_may_be_two_arguments(cuda):
     calls, t = [], Tensor(DeviceArray(2, np.float32))
-    cuda.mul_inplace = cuda.broadcast_mul = lambda *arrays: calls.append(len(arrays))
+    cuda.mul_inplace = cuda.broadcast_mul = unchecked(lambda *arrays: calls.append(len(arrays)))
     refops.mul_inplace(t, t)
     refops.broadcast_mul(t, t, Tensor())
     refops.broadcast_mul(t, Tensor(DeviceArray(2, np.float32)), t)

@@ -64,6 +64,26 @@ def test_several_python_threads_at_once():
     assert run(program) == "400"
 
 
+def test_threads_that_learn_and_evict_signatures_at_once():
+    program = """
+        import sys
+        from concurrent.futures import ThreadPoolExecutor
+        sys.setswitchinterval(1e-6)
+
+        def wrong(seed):
+            count = 0
+            for size in np.random.default_rng(seed).integers(1, 200, 2000).tolist():
+                y = np.zeros(256, np.float32)
+                refops.clamp(refops.Tensor(y[:size]), float(size), 999.0)
+                count += y.tolist() != [size] * size + [0] * (256 - size)
+            return count
+
+        with ThreadPoolExecutor(4) as threads:
+            print(sum(threads.map(wrong, range(4))))
+    """
+    assert run(program) == "0"
+
+
 def test_a_child_forked_during_a_call_has_its_own_helpers():
     program = """
         import os, threading

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import refops
-from refops import Error, Tensor, jit
+from refops import Error, Tensor, backends
 from refops.jit import shortcut
 from refops.jit.pool import POOL
 from refops.shortcut import DECLINED, DONE, UNKNOWN
+from refops.tensor import CPU
 
 F32 = np.dtype(np.float32)
 MATRIX, VECTOR = (2, 4), (4,)
@@ -171,7 +172,7 @@ def test_a_signature_too_long_to_hold_is_declined():
 def test_plain_calls_need_no_python_kernel_however_they_are_spelled(monkeypatch):
     y = Tensor(ramp(8))
     admit("clamp", lambda: (y, 0.0, 9.0))
-    monkeypatch.delattr(jit, "clamp")
+    monkeypatch.delattr(backends.choose("clamp", None, CPU), "clamp")
     refops.clamp(y, 2.0, np.float64(7))
     refops.clamp(hi=6.0, y=y, lo=3.0, backend="jit")
     assert y.array.tolist() == [3, 3, 3, 4, 5, 6, 6, 6]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from refops import jit, scalar
-from refops.dtypes import BF16, FP16
+from refops.dtypes import BF16, FP16, FP32, FP64
 
 both = pytest.mark.parametrize("port", [scalar, jit], ids=["scalar", "jit"])
 
@@ -35,15 +35,10 @@ def test_an_elementwise_op_takes_any_rank_and_does_not_warn(port, shape, recwarn
     assert not recwarn
 
 
-@pytest.mark.parametrize("size", [8, 1 << 17])
-def test_jit_refuses_what_it_cannot_address(size):
-    y = np.ones(size, np.float32)
-    unaligned = np.zeros(4 * size + 1, np.uint8)[1:].view(np.float32)
-    for x in y[::-1], unaligned, np.float32(2):
-        with pytest.raises(TypeError, match="C-contiguous, aligned NumPy arrays"):
-            jit.mul_inplace(y, x)
-    jit.axpby_inplace(y, y, 1, np.float32(2))
-    assert (y == 3).all()
+def test_jit_declines_an_inv_rms_that_is_not_of_the_compute_type():
+    x, inv_rms = np.ones((1, 1, 1), FP16), np.ones((1, 1), FP32)
+    with pytest.raises(NotImplementedError):
+        jit.rms_norm_strided(x, x[0, 0], None, 0.0, x.copy(), inv_rms, FP64)
 
 
 @pytest.mark.parametrize("offset", [0, 1])

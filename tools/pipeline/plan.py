@@ -17,10 +17,13 @@ MAY_NOT_RUN = "cuda"
 UNIT_TESTS = [
     "impl/tests/test_front.py",
     "impl/tests/test_kernel_ports.py",
+    "impl/tests/test_kernel_checks.py",
     "impl/tests/test_jit_cache.py",
     "impl/tests/test_jit_formats.py",
     "impl/tests/test_jit_pool.py",
     "impl/tests/test_jit_shortcut.py",
+    "impl/tests/test_jit_learning.py",
+    "impl/tests/test_jit_layouts.py",
     "impl/tests/test_cuda.py::test_each_path_of_the_vector_op",
     "impl/tests/test_cuda_loaders.py",
     "impl/tests/test_cuda_scheduler.py",

@@ -2,22 +2,10 @@
 
 from refops.cuda.gpu import Gpu
 from refops.cuda.ops import Ops
+from refops.kernel_checks import checked
+from refops.prototypes import PARAMETERS
 
-__all__ = [
-    "add_row_bias_inplace",
-    "axpby_inplace",
-    "broadcast_mul",
-    "cast",
-    "clamp",
-    "div_inplace",
-    "modulate",
-    "mul_inplace",
-    "rms_norm_backward",
-    "rms_norm_forward",
-    "rms_norm_strided",
-    "rms_norm_vector",
-    "threshold_u8",
-]
+__all__ = list(PARAMETERS)
 
 DEVICE = "cuda"
 
@@ -25,16 +13,16 @@ _gpu = Gpu()
 _ops = Ops(_gpu)
 
 self_check = _gpu.self_check
-clamp = _ops.clamp
-mul_inplace = _ops.mul_inplace
-div_inplace = _ops.div_inplace
-axpby_inplace = _ops.axpby_inplace
-threshold_u8 = _ops.threshold_u8
-cast = _ops.cast
-add_row_bias_inplace = _ops.add_row_bias_inplace
-modulate = _ops.modulate
-broadcast_mul = _ops.broadcast_mul
-rms_norm_forward = _ops.rms_norm_forward
-rms_norm_backward = _ops.rms_norm_backward
-rms_norm_vector = _ops.rms_norm_vector
-rms_norm_strided = _ops.rms_norm_strided
+clamp = checked(_ops.clamp, _gpu.address)
+mul_inplace = checked(_ops.mul_inplace, _gpu.address)
+div_inplace = checked(_ops.div_inplace, _gpu.address)
+axpby_inplace = checked(_ops.axpby_inplace, _gpu.address)
+threshold_u8 = checked(_ops.threshold_u8, _gpu.address)
+cast = checked(_ops.cast, _gpu.address)
+add_row_bias_inplace = checked(_ops.add_row_bias_inplace, _gpu.address)
+modulate = checked(_ops.modulate, _gpu.address)
+broadcast_mul = checked(_ops.broadcast_mul, _gpu.address)
+rms_norm_forward = checked(_ops.rms_norm_forward, _gpu.address)
+rms_norm_backward = checked(_ops.rms_norm_backward, _gpu.address)
+rms_norm_vector = checked(_ops.rms_norm_vector, _gpu.address)
+rms_norm_strided = checked(_ops.rms_norm_strided, _gpu.address)

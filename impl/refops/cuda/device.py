@@ -103,7 +103,4 @@ class Device(ABC):
             return np.float32(argument)
         if argument is None:
             return np.uint64(0)
-        address = self.address(argument)
-        if not argument.flags.c_contiguous or address % argument.itemsize:
-            raise ValueError("the CUDA kernels need C-contiguous arrays of aligned elements")
-        return np.uint64(address)
+        return np.uint64(self.address(argument))

@@ -1,4 +1,4 @@
-"""The 13 ops as launches: which kernel, on which grid, with which arguments."""
+"""The ops as launches: which kernel, on which grid, with which arguments."""
 
 import math
 from collections.abc import Collection
@@ -62,7 +62,7 @@ def _column_block(height: int, each: int, neighbours: int) -> Block:
 
 
 class Ops:
-    """A kernel port on one device. The front checks shapes; these check only dtypes and layout."""
+    """The kernels on one device. They check dtypes, and their callers check everything else."""
 
     def __init__(self, device: Device) -> None:
         self.device = device

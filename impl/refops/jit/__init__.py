@@ -1,32 +1,38 @@
 """The fast CPU kernels: vectorised, threaded, and compiled by Numba on first use."""
 
+from collections.abc import Callable
+from typing import ParamSpec
+
 import numba
 
-from refops.jit.adaln import add_row_bias_inplace, broadcast_mul, modulate
-from refops.jit.cast import cast
-from refops.jit.elementwise import axpby_inplace, clamp, div_inplace, mul_inplace, threshold_u8
-from refops.jit.rms_norm import (
-    rms_norm_backward,
-    rms_norm_forward,
-    rms_norm_strided,
-    rms_norm_vector,
-)
+from refops.jit import adaln, elementwise, rms_norm
+from refops.jit.cast import cast as _cast
+from refops.kernel_checks import checked
+from refops.prototypes import PARAMETERS
+from refops.shortcut import with_shortcut
 
-__all__ = [
-    "add_row_bias_inplace",
-    "axpby_inplace",
-    "broadcast_mul",
-    "cast",
-    "clamp",
-    "div_inplace",
-    "modulate",
-    "mul_inplace",
-    "rms_norm_backward",
-    "rms_norm_forward",
-    "rms_norm_strided",
-    "rms_norm_vector",
-    "threshold_u8",
-]
+__all__ = list(PARAMETERS)
+
+_P = ParamSpec("_P")
+
+
+def _public(kernel: Callable[_P, None]) -> Callable[_P, None]:
+    return with_shortcut(checked(kernel))
+
+
+clamp = _public(elementwise.clamp)
+mul_inplace = _public(elementwise.mul_inplace)
+div_inplace = _public(elementwise.div_inplace)
+axpby_inplace = _public(elementwise.axpby_inplace)
+threshold_u8 = _public(elementwise.threshold_u8)
+cast = _public(_cast)
+add_row_bias_inplace = _public(adaln.add_row_bias_inplace)
+modulate = _public(adaln.modulate)
+broadcast_mul = _public(adaln.broadcast_mul)
+rms_norm_forward = _public(rms_norm.rms_norm_forward)
+rms_norm_backward = _public(rms_norm.rms_norm_backward)
+rms_norm_vector = _public(rms_norm.rms_norm_vector)
+rms_norm_strided = _public(rms_norm.rms_norm_strided)
 
 
 def self_check() -> None:

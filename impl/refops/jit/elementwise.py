@@ -41,7 +41,7 @@ _THRESHOLD = Kernel(map_rows, _above, FLOATS_AND_INT8)
 
 
 def clamp(y: Array, lo: float, hi: float) -> None:
-    _CLAMP.run(y.dtype, 1, y.size, y.size, y, y, float(lo), float(hi))
+    _CLAMP.run(y.dtype, 1, y.size, y.size, y, y, lo, hi)
 
 
 def mul_inplace(y: Array, x: Array) -> None:
@@ -53,8 +53,8 @@ def div_inplace(y: Array, x: Array) -> None:
 
 
 def axpby_inplace(y: Array, x: Array, a: float, b: float) -> None:
-    _AXPBY.run((y.dtype, x.dtype), 1, y.size, y.size, y, y, x, float(a), float(b))
+    _AXPBY.run((y.dtype, x.dtype), 1, y.size, y.size, y, y, x, a, b)
 
 
 def threshold_u8(x: Array, t: float, y: Array) -> None:
-    _THRESHOLD.run((x.dtype, y.dtype), 1, x.size, x.size, y, x, float(t))
+    _THRESHOLD.run((x.dtype, y.dtype), 1, x.size, x.size, y, x, t)

@@ -10,9 +10,10 @@ from refops.dtypes import FLOATS, FP32, FP64, DType, require
 from refops.jit.cache import compile_function
 from refops.jit.pool import POOL, step
 from refops.jit.simd import MemoryType
+from refops.watched import Watched
 
 SMALL = 1 << 14  # elements below which no op gains by preparing anything in Python
-_NUMBERS = {int: types.int64, float: types.float64}
+_NUMBERS = {int: types.int64, float: types.float64, Watched: types.float64}
 
 
 class Kernel:

@@ -3,6 +3,7 @@
 Numba's own way to pass an array refuses the 16-bit floats, and takes longer than a small op.
 """
 
+import struct
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,8 +23,9 @@ MOST_WORDS = 32
 _INT, _WORD = ir.IntType(32), ir.IntType(64)
 
 # Which word of an object holds what: a float's value, a tuple's length and items, and the array in
-# a Tensor, whose slots lie in sorted order.
+# a Tensor, whose slots lie in sorted order. `layouts` tests all of these.
 VALUE = LENGTH = ARRAY = object.__basicsize__ // 8
+TYPE = VALUE - 1
 ITEMS = tuple.__basicsize__ // 8
 # From NumPy's ndarraytypes.h, whose layouts are part of its ABI. RANK and FLAGS are C ints.
 DATA, RANK, SHAPE, _STRIDES, _BASE, DTYPE, FLAGS = range(VALUE, VALUE + 7)
@@ -31,6 +33,10 @@ DTYPE_CODE, ITEM_SIZE = VALUE + 1, VALUE + 3  # the code is kind, byte order and
 C_INT = 0xFFFF_FFFF
 READABLE = 0x0001 | 0x0100  # C-contiguous and aligned
 WRITABLE = READABLE | 0x0400
+
+
+def float_bits(value: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", value))[0])
 
 
 class _ObjectType(types.Opaque):
@@ -86,7 +92,7 @@ def _instance_test(cls: type) -> Any:
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
         api = context.get_python_api(b)
-        its_type = b.bitcast(b.gep(args[0], [_WORD(VALUE - 1)]), api.pyobj.as_pointer())
+        its_type = b.bitcast(b.gep(args[0], [_WORD(TYPE)]), api.pyobj.as_pointer())
         both = b.load(its_type), api.get_c_object(symbol)
         return cgutils.is_true(b, call_external(b, "PyType_IsSubtype", _INT, *both))
 
@@ -94,13 +100,16 @@ def _instance_test(cls: type) -> Any:
 
 
 is_int, is_float, is_array, is_tensor = map(_instance_test, (int, float, np.ndarray, Tensor))
+is_numpy_scalar = _instance_test(np.generic)
 
 
 @inline
 def array_in(item: Words) -> int:
-    """The address of a tensor's NumPy array, or 0 for anything else."""
+    """The address of a NumPy array, bare or in a tensor, or 0 for anything else."""
     found = is_tensor(item) and item[ARRAY] and is_array(words_at(item[ARRAY]))
-    return int(item[ARRAY]) if found else 0
+    if found:
+        return int(item[ARRAY])
+    return int(address_of(item)) if is_array(item) else 0
 
 
 @inline
@@ -152,7 +161,7 @@ def atomic_add(typing: Any, words: Any, index: Any, value: Any) -> Definition:
 
 sched_yield = types.ExternalFunction("sched_yield", types.int32())
 int_value = types.ExternalFunction("PyLong_AsLongLong", types.int64(WORDS))
-hold = types.ExternalFunction("Py_IncRef", types.void(types.int64))
-let_go = types.ExternalFunction("Py_DecRef", types.void(types.int64))
+incref = types.ExternalFunction("Py_IncRef", types.void(types.int64))
+decref = types.ExternalFunction("Py_DecRef", types.void(types.int64))
 release_gil = types.ExternalFunction("PyEval_SaveThread", types.int64())
 take_gil = types.ExternalFunction("PyEval_RestoreThread", types.void(types.int64))

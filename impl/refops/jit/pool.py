@@ -17,7 +17,7 @@ import numba
 import numpy as np
 from numba import types
 
-from refops.jit import native
+from refops.jit import layouts, native
 from refops.jit.cache import compile_function, inline
 from refops.jit.native import (
     OBJECT,
@@ -31,11 +31,12 @@ from refops.jit.native import (
     sched_yield,
     words_at,
 )
+from refops.watched import Watched
 
 THREADED = 1 << 16  # elements from which threads pay
 _PARTS_PER_THREAD = 4  # so that the others can take over from one that is late
 
-# The words of the board that the threads share, in groups of one cache line.
+# The words of the threads' shared state, in groups of one cache line.
 _LINE = 8
 _GATE = 0  # twice the helpers at work, plus 1 while more may join
 _ROUND, _TASK, _WORDS, _SIZE, _STEP, THREADS = range(_LINE, _LINE + 6)
@@ -43,7 +44,7 @@ _CALLERS, _AWAKE = 2 * _LINE, 2 * _LINE + 1  # how many callers, and helpers tha
 _NEXT = 3 * _LINE  # a line per thread: where the next part of its share begins
 
 _IDLE_YIELDS = 1000  # about 0.2 ms, after which a helper sleeps
-_PATIENT_SPINS = 200_000  # about 0.1 ms, after which the caller offers its core
+_SPINS_BEFORE_YIELD = 200_000  # about 0.1 ms, after which the caller yields its core
 
 
 def step(size: int, unit: int, threads: int) -> int:
@@ -55,57 +56,58 @@ def step(size: int, unit: int, threads: int) -> int:
 
 
 @inline
-def is_ready(board: Words, size: int, step: int) -> bool:
+def is_ready(shared_state: Words, size: int, step: int) -> bool:
     """Whether as many helpers are awake as these parts can use."""
-    return bool(atomic_load(board, _AWAKE) >= min(board[THREADS] - 1, (size - 1) // step))
+    useful = min(shared_state[THREADS] - 1, (size - 1) // step)
+    return bool(atomic_load(shared_state, _AWAKE) >= useful)
 
 
 @inline
-def _work(board: Words, me: int) -> None:
+def _work(shared_state: Words, me: int) -> None:
     """Runs this thread's share, which its cache may still hold, and then what is left of others."""
-    size, step, threads = board[_SIZE], board[_STEP], board[THREADS]
+    size, step, threads = shared_state[_SIZE], shared_state[_STEP], shared_state[THREADS]
     share = -(-size // (step * threads)) * step
     for k in range(threads):
         owner = (me + k) % threads
         counter, end = _NEXT + owner * _LINE, min(size, (owner + 1) * share)
-        start = owner * share + atomic_add(board, counter, step)
+        start = owner * share + atomic_add(shared_state, counter, step)
         while start < end:
-            call(board[_TASK], words_at(board[_WORDS]), start, min(end, start + step))
-            start = owner * share + atomic_add(board, counter, step)
+            call(shared_state[_TASK], words_at(shared_state[_WORDS]), start, min(end, start + step))
+            start = owner * share + atomic_add(shared_state, counter, step)
     fence()
 
 
 @inline
-def run_parts(board: Words, task: int, words: Words, size: int, step: int) -> None:
+def run_parts(shared_state: Words, task: int, words: Words, size: int, step: int) -> None:
     """Calls the task on each `step` elements of `size`. Only a small call keeps the GIL."""
     if step >= size and size < THREADED:
         call(task, words, 0, size)
         return
     interpreter = native.release_gil()
-    if atomic_add(board, _CALLERS, 1):  # the helpers have a caller
+    if atomic_add(shared_state, _CALLERS, 1):  # another caller is using the helpers
         for start in range(0, size, step):
             call(task, words, start, min(size, start + step))
         fence()
     else:
-        board[_TASK], board[_WORDS] = task, address_of(words)
-        board[_SIZE], board[_STEP] = size, step
-        for thread in range(board[THREADS]):
-            board[_NEXT + thread * _LINE] = 0
-        atomic_add(board, _GATE, 1)
-        atomic_add(board, _ROUND, 1)
-        _work(board, 0)
-        atomic_add(board, _GATE, -1)
+        shared_state[_TASK], shared_state[_WORDS] = task, address_of(words)
+        shared_state[_SIZE], shared_state[_STEP] = size, step
+        for thread in range(shared_state[THREADS]):
+            shared_state[_NEXT + thread * _LINE] = 0
+        atomic_add(shared_state, _GATE, 1)
+        atomic_add(shared_state, _ROUND, 1)
+        _work(shared_state, 0)
+        atomic_add(shared_state, _GATE, -1)
         spins = 0
-        while atomic_load(board, _GATE):
+        while atomic_load(shared_state, _GATE):
             spins += 1
-            if spins > _PATIENT_SPINS:
+            if spins > _SPINS_BEFORE_YIELD:
                 sched_yield()
-    atomic_add(board, _CALLERS, -1)
+    atomic_add(shared_state, _CALLERS, -1)
     native.take_gil(interpreter)
 
 
-def _lead(board: int, task: int, size: int, step: int, arguments: Any) -> bool:
-    """Gives the task a word for each int, float and array, unless one is none of these."""
+def _lead(shared_state: int, task: int, size: int, step: int, arguments: Any) -> bool:
+    """Runs the task on `as_word` of each argument, unless one is of a kind that it cannot read."""
     items, words = words_at(arguments), native.new_words()
     for k in range(items[native.LENGTH]):
         item = words_at(items[native.ITEMS + k])
@@ -113,33 +115,53 @@ def _lead(board: int, task: int, size: int, step: int, arguments: Any) -> bool:
             words[k] = native.int_value(item)
         elif native.is_float(item):
             words[k] = item[native.VALUE]
-        elif not native.is_array(item) or ~item[native.FLAGS] & native.READABLE:
+        elif not native.is_array(item):
             return False
         elif elements(item):
             words[k] = item[native.DATA]
-    run_parts(words_at(board), task, words, size, step)
+    run_parts(words_at(shared_state), task, words, size, step)
     return True
 
 
+def _lead_words(shared_state: int, task: int, size: int, step: int, words: int) -> None:
+    run_parts(words_at(shared_state), task, words_at(words), size, step)
+
+
+def as_word(argument: Any) -> int:
+    """An int, float or array as a task takes it. The address of an empty array is 0."""
+    if type(argument) is Watched:
+        argument = argument.value
+    if isinstance(argument, int):
+        return argument
+    if isinstance(argument, float):
+        return native.float_bits(argument)
+    return int(argument.ctypes.data) if argument.size else 0
+
+
 def _help(address: int, me: int) -> None:
-    board, seen, idle = words_at(address), 0, 0
-    atomic_add(board, _AWAKE, 1)
+    shared_state, seen, idle = words_at(address), 0, 0
+    atomic_add(shared_state, _AWAKE, 1)
     while idle < _IDLE_YIELDS:
-        latest = atomic_load(board, _ROUND)
+        latest = atomic_load(shared_state, _ROUND)
         if latest != seen:
             seen, idle = latest, 0
-            if atomic_add(board, _GATE, 2) & 1:
-                _work(board, me)
-            atomic_add(board, _GATE, -2)
+            if atomic_add(shared_state, _GATE, 2) & 1:
+                _work(shared_state, me)
+            atomic_add(shared_state, _GATE, -2)
         # If another process wants this core, let it have it now and not in the middle of a part.
         sched_yield()
         idle += 1
-    atomic_add(board, _AWAKE, -1)
+    atomic_add(shared_state, _AWAKE, -1)
 
 
 @functools.cache
 def _leader() -> Any:
     return compile_function(_lead, (*[types.int64] * 4, OBJECT))
+
+
+@functools.cache
+def _words_leader() -> Any:
+    return compile_function(_lead_words, (types.int64,) * 5)
 
 
 @functools.cache
@@ -164,11 +186,11 @@ _RECORDER = _Recorder()
 @contextlib.contextmanager
 def recording() -> Iterator[list[Launch]]:
     """Gives the launches that this thread makes meanwhile."""
-    _RECORDER.launches = []
+    outer, _RECORDER.launches = _RECORDER.launches, []
     try:
         yield _RECORDER.launches
     finally:
-        _RECORDER.launches = None
+        _RECORDER.launches = outer
 
 
 class Pool:
@@ -177,15 +199,15 @@ class Pool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         words = np.empty(_NEXT + (threads + 1) * _LINE, np.int64)
-        self._board = words[-words.ctypes.data // words.itemsize % _LINE :]
-        self.board: int = self._board.ctypes.data
+        self._shared_state = words[-words.ctypes.data // words.itemsize % _LINE :]
+        self.shared_state: int = self._shared_state.ctypes.data
         self.reset()
 
     def reset(self) -> None:
         """Forgets the helpers, as a forked child must."""
-        self._board.fill(0)
-        self._board[THREADS] = self.threads
-        self._bell = threading.Condition()
+        self._shared_state.fill(0)
+        self._shared_state[THREADS] = self.threads
+        self._wakeup = threading.Condition()
         self._helpers: list[threading.Thread] = []
         self._calls = 0
         self._open = True
@@ -196,24 +218,27 @@ class Pool:
             _RECORDER.launches.append(Launch(task, size, step, arguments))
         if step < size:
             self._wake(min(self.threads - 1, (size - 1) // step))
-        if size and not _leader()(self.board, task, size, step, arguments):
-            raise TypeError("a kernel takes C-contiguous, aligned NumPy arrays")
+        if size and not (
+            layouts.verified() and _leader()(self.shared_state, task, size, step, arguments)
+        ):
+            words = np.array([as_word(argument) for argument in arguments], np.int64)
+            _words_leader()(self.shared_state, task, size, step, words.ctypes.data)
 
     def close(self) -> None:
         """Ends the helpers. Later calls run in the caller alone."""
-        with self._bell:
+        with self._wakeup:
             self._open = False
             self._calls += 1
-            self._bell.notify_all()
+            self._wakeup.notify_all()
         for helper in self._helpers:
             helper.join()
 
     def _wake(self, count: int) -> None:
         _helper()  # compiled by the caller, so that no helper holds Numba's lock at a fork
-        # Where the system has no more threads to give, those that there are do the work.
-        with self._bell, contextlib.suppress(RuntimeError):
+        # If no more threads can start, the existing ones do the work.
+        with self._wakeup, contextlib.suppress(RuntimeError):
             self._calls += 1
-            self._bell.notify(count)
+            self._wakeup.notify(count)
             while self._open and len(self._helpers) < count:
                 me = len(self._helpers) + 1
                 helper = threading.Thread(target=self._serve, args=[me], name="refops", daemon=True)
@@ -224,12 +249,12 @@ class Pool:
         calls = 0
         while self._open:
             calls = self._sleep(calls)
-            _helper()(self.board, me)
+            _helper()(self.shared_state, me)
 
     def _sleep(self, calls: int) -> int:
-        """Waits for a call after these. A bare ring would be missed while waiting for the GIL."""
-        with self._bell:
-            self._bell.wait_for(lambda: self._calls != calls)
+        """Waits until the count of calls changes. The counter prevents a lost wake-up."""
+        with self._wakeup:
+            self._wakeup.wait_for(lambda: self._calls != calls)
             return self._calls
 
 

@@ -282,7 +282,7 @@ def _normalise(rows: Kernel, key: Any, width: int, y: Array, x: Array, *rest: An
 
 def rms_norm_forward(x: Matrix, gamma: Vector, eps: float, y: Matrix) -> None:
     key = x.dtype, gamma.dtype, y.dtype
-    _normalise(_FORWARD, key, gamma.size, y, x, gamma, float(eps), _NOTHING[FP32])
+    _normalise(_FORWARD, key, gamma.size, y, x, gamma, eps, _NOTHING[FP32])
 
 
 def rms_norm_backward(
@@ -296,12 +296,11 @@ def rms_norm_backward(
         shared = np.empty(LANES + -(-size // each) * _pitch(width), FP32)
         shared[:2] = 0
     key = x.dtype, gamma.dtype, dy.dtype, dx.dtype, dgamma.dtype
-    _BACKWARD.run(key, unit, size, width, dx, x, gamma, dy, float(eps), dgamma, shared, each)
+    _BACKWARD.run(key, unit, size, width, dx, x, gamma, dy, eps, dgamma, shared, each)
 
 
 def rms_norm_vector(x: Vector, gamma: float, beta: float, eps: float, y: Vector) -> None:
-    scalars = float(gamma), float(beta), float(eps)
-    _normalise(_VECTOR, (x.dtype, y.dtype), x.size, y, x, *scalars, _NOTHING[FP32])
+    _normalise(_VECTOR, (x.dtype, y.dtype), x.size, y, x, gamma, beta, eps, _NOTHING[FP32])
 
 
 def rms_norm_strided(
@@ -317,11 +316,12 @@ def rms_norm_strided(
     _, inner, stride = x.shape
     bias = np.zeros(inner, scale.dtype) if bias is None else bias
     inv_rms = _NOTHING[compute] if inv_rms is None else inv_rms
+    require((compute,), inv_rms.dtype)
     key = x.dtype, scale.dtype, bias.dtype, y.dtype, inv_rms.dtype
     if stride == 1:
-        _normalise(_STRIDED_ROWS, key, inner, y, x, scale, bias, float(eps), inv_rms)
+        _normalise(_STRIDED_ROWS, key, inner, y, x, scale, bias, eps, inv_rms)
         return
-    args = x.size, inner, stride, float(eps), x, y, inv_rms, scale, bias
+    args = x.size, inner, stride, eps, x, y, inv_rms, scale, bias
     if stride <= LANES:
         _STRIDED_SLABS.run(key, inner * stride, *args)
     else:

@@ -1,42 +1,50 @@
-"""Repeats a launch that the front has made before, without a step in Python.
+"""Repeats a launch that an op has made before, without a step in Python.
 
-It knows no op and none of the front's rules. It reads each call's *signature* from the arguments
-themselves: every array's dtype, layout and shape, and which arrays are the same. That is all that
-the front's checks and a kernel port's launch depend on. So if a signature has led to one launch on
-the arguments alone, it leads to that launch again, with the new addresses and scalars.
+It knows no op and none of the rules for arguments. It reads each call's *signature* from the
+arguments themselves: every array's dtype, layout and shape, and which arrays are the same. If a
+signature has led to one launch on the arguments alone, and no Python code read a scalar on the way,
+it leads to that launch again, with the new addresses and scalars.
+
+So an op's Python code must neither read nor write the arrays' elements, nor go by their addresses.
 """
 
 import functools
 import itertools
+import sysconfig
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from refops.jit import native
+from refops.dtypes import Array
+from refops.jit import layouts, native
 from refops.jit.cache import compile_function, inline
 from refops.jit.native import DATA, MOST_WORDS, OBJECT, Words, elements, new_words, words_at
-from refops.jit.pool import POOL, Launch, is_ready, recording, run_parts
+from refops.jit.pool import POOL, Launch, as_word, is_ready, recording, run_parts
 from refops.shortcut import DECLINED, DONE, UNKNOWN
 from refops.tensor import Tensor
+from refops.watched import Watched
 
 MOST_SIGNATURES = 128
-"""For each op. The oldest makes way."""
+"""For each op. A new one replaces the oldest."""
 _MOST_ARGUMENTS = 8
 _FLOAT, _CONSTANT = 1, -1
+# A signature has only the address of what is no array or float, so its value must not change.
+_IMMUTABLE = (type(None), int, str, type, np.dtype)
 
 # An entry: a signature, then its launch. Each word of that is a constant or comes from an argument.
 _TASK, _SIZE, _STEP, _COUNT, _SOURCES = range(MOST_WORDS, MOST_WORDS + 5)
 _CONSTANTS = _SOURCES + MOST_WORDS
 _ENTRY = _CONSTANTS + MOST_WORDS
-# A plan: the pool's board, the entries in use, a hash of each one's signature, and the entries.
-_BOARD, _USED, _HASHES = range(3)
+# A plan: the pool's shared state, the entries in use, their signatures' hashes, and the entries.
+_SHARED_STATE, _USED, _HASHES = range(3)
 _ENTRIES = _HASHES + MOST_SIGNATURES
 
 
 @inline
 def _read(arguments: Any, signature: Words, values: Words, arrays: Words) -> int:
-    """Fills the three in, and gives a hash of the signature, or 0 if it cannot tell the call."""
+    """Fills in the last three, and gives the signature's hash, or 0 if the call has none."""
     items, ends, length = words_at(arguments), new_words(), 1
     signature[0] = count = items[native.LENGTH]
     if count > _MOST_ARGUMENTS:
@@ -57,7 +65,8 @@ def _read(arguments: Any, signature: Words, values: Words, arrays: Words) -> int
                         return 0
                     same |= 1 << j
             signature[length] = dtype[native.DTYPE_CODE]
-            signature[length + 1] = words[native.FLAGS] & native.WRITABLE | same << 16 | rank << 32
+            layout, bare = words[native.FLAGS] & native.WRITABLE, array == native.address_of(item)
+            signature[length + 1] = layout | same << 16 | bare << 24 | rank << 32
             for axis in range(rank):
                 signature[length + 2 + axis] = words_at(words[native.SHAPE])[axis]
             length += 1 + rank
@@ -65,6 +74,8 @@ def _read(arguments: Any, signature: Words, values: Words, arrays: Words) -> int
             return 0
         elif native.is_float(item):
             signature[length], values[k] = _FLOAT, native.round_to_fp32(item[native.VALUE])
+        elif native.is_numpy_scalar(item):  # most are new objects, and each would be learned
+            return 0
         else:
             signature[length] = native.address_of(item)
         length += 1
@@ -96,18 +107,18 @@ def _attempt(plan_array: Any, arguments: Any) -> int:
     entry = _find(plan, signature, mixed)
     if not entry:
         return UNKNOWN
-    board, task = words_at(plan[_BOARD]), plan[entry + _TASK]
+    shared_state, task = words_at(plan[_SHARED_STATE]), plan[entry + _TASK]
     size, step = plan[entry + _SIZE], plan[entry + _STEP]
-    if not task or not is_ready(board, size, step):
-        return DECLINED  # the kernel port prepares the call, or wakes the helpers
+    if not task or not is_ready(shared_state, size, step):
+        return DECLINED  # Python prepares the call, or wakes the helpers
     for k in range(plan[entry + _COUNT]):
         source = plan[entry + _SOURCES + k]
         words[k] = plan[entry + _CONSTANTS + k] if source == _CONSTANT else values[source]
     for k in range(signature[0]):
-        native.hold(arrays[k])  # without the GIL, another thread may give a tensor a new array
-    run_parts(board, task, words, size, step)
+        native.incref(arrays[k])  # without the GIL, another thread may give a tensor a new array
+    run_parts(shared_state, task, words, size, step)
     for k in range(signature[0]):
-        native.let_go(arrays[k])
+        native.decref(arrays[k])
     return DONE
 
 
@@ -120,42 +131,88 @@ def _compiled(function: Callable[..., int]) -> Any:
     return compile_function(function, (OBJECT, OBJECT))
 
 
-def _sources(launch: Launch, args: tuple[Any, ...]) -> list[tuple[int, int]] | None:
-    """Each word's argument and constant, or None if the launch used something made for it."""
-    starts = {arg._start: k for k, arg in enumerate(args) if isinstance(arg, Tensor)}
-    scalars = (k for k, arg in enumerate(args) if isinstance(arg, float))  # passed on in order
-    found: list[tuple[Any, int]] = []
-    for word in launch.arguments:
-        if isinstance(word, int):
-            found.append((_CONSTANT, word))
-        elif isinstance(word, float):
-            found.append((next(scalars, None), 0))
-        else:
-            found.append((starts.get(word.ctypes.data) if word.size else _CONSTANT, 0))
-    return None if any(source is None for source, _ in found) else found
+def _source(word: Any, starts: dict[int, int]) -> int | None:
+    """The argument that a launch's word comes from, or None if it was made for that launch."""
+    if type(word) is Watched:
+        return word.position if word.is_fp32 else None
+    if isinstance(word, int | float) or not word.size:
+        return _CONSTANT
+    return starts.get(word.ctypes.data)
+
+
+def _describe(launch: Launch, arrays: dict[int, Array], entry: Array) -> None:
+    """Writes the launch into the entry, if each of its words is a constant or an argument."""
+    starts = {as_word(array): position for position, array in arrays.items()}
+    sources = [_source(word, starts) for word in launch.arguments]
+    if launch.size and None not in sources:
+        entry[_TASK:_SOURCES] = launch.task, launch.size, launch.step, len(sources)
+        entry[_SOURCES:_CONSTANTS][: len(sources)] = sources
+        entry[_CONSTANTS:][: len(sources)] = [as_word(word) for word in launch.arguments]
+
+
+def _private(arg: Any) -> Any:
+    """A view for an array or tensor, so that no other thread can change a call's signature."""
+    if isinstance(arg, Tensor):
+        return Tensor(arg._array.view())
+    return np.asarray(arg).view() if isinstance(arg, np.ndarray) else arg
+
+
+def _arrays(private: list[Any]) -> dict[int, Array]:
+    """By position. `isinstance` would count as reading a watched scalar."""
+    bare = (arg._array if type(arg) is Tensor else arg for arg in private)
+    return {k: arg for k, arg in enumerate(bare) if type(arg) is np.ndarray}
 
 
 class Shortcut:
     """One op's signatures."""
 
+    attempt: Callable[[tuple[Any, ...]], int]
+
     def __init__(self) -> None:
         self._plan = np.zeros(_ENTRIES + MOST_SIGNATURES * _ENTRY, np.int64)
-        self._plan[_BOARD] = POOL.board
+        self._plan[_SHARED_STATE] = POOL.shared_state
         self._entries = self._plan[_ENTRIES:].reshape(MOST_SIGNATURES, _ENTRY)
         self._numbers = itertools.count()
-        self._known_by_address: dict[int, list[Any]] = {}  # kept, so that nothing else gets one
-        self.attempt = functools.partial(_compiled(_attempt), self._plan)
+        self._known_by_address: dict[int, list[Any]] = {}  # kept, so that no address is reused
+        self._storing = threading.Lock()
+        # Only the GIL keeps the plan and the tensors from changing while `_attempt` reads them.
+        if sysconfig.get_config_var("Py_GIL_DISABLED") or not layouts.verified():
+            self.attempt = lambda args: DECLINED
+        else:
+            self.attempt = functools.partial(_compiled(_attempt), self._plan)
 
     def learn(self, op: Callable[..., None], args: tuple[Any, ...]) -> None:
-        """Makes the call through the front, and notes what came of it."""
+        """Makes the call in Python, and notes its launch if that can be repeated."""
+        private = {id(arg): _private(arg) for arg in args}
+        given = [private[id(arg)] for arg in args]
+        arrays, entry = _arrays(given), np.zeros(_ENTRY, np.int64)
+        mixed = _compiled(_sign)(entry, tuple(given))
+
+        reads: list[int] = []
+        for k, arg in enumerate(args):
+            if isinstance(arg, float):
+                given[k] = Watched(float.__float__(arg), k, reads)
         with recording() as launches:
-            op(*args)
-        entry = np.zeros(_ENTRY, np.int64)
-        mixed = _compiled(_sign)(entry, args)  # now that any output has been resized
-        if len(launches) == 1 and (sources := _sources(launches[0], args)):
-            entry[_TASK:_SOURCES] = *launches[0][:3], len(sources)
-            entry[_SOURCES:].reshape(2, -1)[:, : len(sources)] = np.transpose(sources)
-        number = next(self._numbers) % MOST_SIGNATURES
-        self._entries[number], self._plan[_HASHES + number] = entry, mixed
-        self._known_by_address[number] = [arg for arg in args if not isinstance(arg, Tensor)]
-        self._plan[_USED] = max(self._plan[_USED], number + 1)
+            op(*given)
+        resized = [k for k, array in _arrays(given).items() if array is not arrays[k]]
+        for k in resized:
+            args[k].array = given[k].array
+
+        others = [arg for k, arg in enumerate(args) if k not in arrays and arg is given[k]]
+        constant = all(isinstance(arg, _IMMUTABLE) for arg in others)
+        if len(launches) == 1 and constant and not reads and not resized:
+            _describe(launches[0], arrays, entry)
+        self._store(entry, mixed, others)
+
+    def _store(self, entry: Array, mixed: int, known_by_address: list[Any]) -> None:
+        # It never waits, since the lock's owner may have been interrupted, or lost in a fork.
+        if not self._storing.acquire(blocking=False):
+            return
+        try:
+            number = next(self._numbers) % MOST_SIGNATURES
+            self._plan[_HASHES + number] = 0  # no call matches the entry until it is whole
+            self._entries[number], self._known_by_address[number] = entry, known_by_address
+            self._plan[_HASHES + number] = mixed
+            self._plan[_USED] = max(self._plan[_USED], number + 1)
+        finally:
+            self._storing.release()

@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from refops.dtypes import DType
 from refops.jit.formats import F32, FORMATS, I32, LANES, Builder, Value, call_external
 
-# For annotations of compiled code, whose types are Numba's business.
+# For annotations of compiled code, whose types Numba infers.
 Lanes: TypeAlias = Any
 Memory: TypeAlias = Any
 Place: TypeAlias = tuple[Memory, int]  # a memory and an index in it
