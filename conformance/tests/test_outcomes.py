@@ -247,6 +247,8 @@ def test_two_ports_keep_their_own_failure_files():
     ]
     write_port("pass")
     assert f"clauses that have now passed: {plain}" in run().text
+    replays = [opconform("replay", path, "--port=port.py").text for path in saved[:2]]
+    assert ["at another path" in text for text in replays] == [False, True]
 
 
 def test_a_failure_file_takes_no_name_that_is_in_use():

@@ -1,12 +1,14 @@
 """What a line of a waiver file or of unsupported.txt means, and which lines are refused."""
 
 import re
+from typing import get_args, get_type_hints
 
 import pytest
 
 from opconform.errors import UsageError
 from opconform.judging import waivers
-from opconform.judging.verdicts import Result
+from opconform.judging.verdicts import KINDS, Result
+from opconform.ports.port import Outcome
 from opconform.report.terminal import failure_texts
 from opconform.vectors import unsupported
 
@@ -87,6 +89,11 @@ def test_a_line_that_can_be_read_two_ways_is_refused(saved, line, said):
 def test_an_unclear_line_of_unsupported_is_refused(saved, line, said):
     with pytest.raises(UsageError, match=re.escape(said)):
         unsupported.read(saved(line))
+
+
+def test_every_way_in_which_a_call_ends_badly_can_be_waived():
+    endings, _ = get_args(get_type_hints(Outcome)["raised"])
+    assert set(get_args(endings)) < set(KINDS)
 
 
 def failed(name, dtype, kind="value", diagnosis=None):

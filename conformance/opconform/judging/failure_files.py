@@ -27,7 +27,7 @@ class FailureFiles:
         tag = hashlib.sha256(self.port.encode()).hexdigest()[:8]
         return self.folder / f"{stem}.safetensors", self.folder / f"{stem}.{tag}.safetensors"
 
-    def _owns(self, path: Path) -> bool:
+    def owns(self, path: Path) -> bool:
         """The files of opconform 0.1.0 do not name their port."""
         if not files.is_ours(path, files.FAILURE):
             return False
@@ -37,7 +37,7 @@ class FailureFiles:
     def reserved(self, result: Result) -> Iterator[Path]:
         """Where to save the failure. A run that goes on at the same time cannot take that path."""
         plain, tagged = self._paths(result)
-        if self._owns(tagged) or not (self._owns(plain) or files.create(plain)):
+        if self.owns(tagged) or not (self.owns(plain) or files.create(plain)):
             files.check_writable(tagged, files.FAILURE)
             yield tagged
             return
@@ -50,7 +50,7 @@ class FailureFiles:
     def outdated(self, results: Iterable[Result]) -> list[str]:
         """A note on this port's files for clauses that passed. They stay: a race may come back."""
         passed = (result for result in results if result.status == "passed")
-        old = [path for result in passed for path in self._paths(result) if self._owns(path)]
+        old = [path for result in passed for path in self._paths(result) if self.owns(path)]
         if not old:
             return []
         named = str(old[0]) + (f" and {len(old) - 1} more" if old[1:] else "")

@@ -93,7 +93,7 @@ def save(
     metadata = {
         "format_version": str(WITH_EARLIER_VERSION if earlier else FORMAT_VERSION),
         "clause": clause.id,
-        "port": port,
+        **({"port": port} if port else {}),
         "call": json.dumps(settings),
     }
     described = []

@@ -8,6 +8,7 @@ from opconform.cli import options
 from opconform.errors import UsageError
 from opconform.explain.reproduce import tries
 from opconform.judging.display import describe_call, describe_earlier
+from opconform.judging.failure_files import FailureFiles
 from opconform.judging.verdicts import Result
 from opconform.judging.violations import FATAL, NotJudgedError, violation_in
 from opconform.ports.port import Port
@@ -33,6 +34,8 @@ def main(given: Namespace) -> int:
         after = f", after {len(earlier)} earlier call{'s' * (len(earlier) > 1)}" * bool(earlier)
         times = f"{tries(call)} times{after}"
         print(f"PASSED {clause.id} [{label(call.dtypes)}] on the saved input, {times}")
+        if not FailureFiles(given.file.parent, given.port).owns(given.file):
+            print("The file was saved for a port at another path, which may have other faults.")
         return 0
     result = Result(clause.op.name, clause.id, [fmt.name for fmt in call.dtypes], "failed")
     result.failure = failure
