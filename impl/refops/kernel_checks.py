@@ -13,8 +13,8 @@ from refops.prototypes import ANY_SHAPE, PARAMETERS
 from refops.tensor import Error
 
 P = ParamSpec("P")
+# Gives where an array starts, or raises TypeError for what is no array of this back end.
 Address = Callable[[Any], int]
-"""Gives where an array starts, or raises TypeError for what is no array of this back end."""
 
 
 def numpy_address(array: Any) -> int:
