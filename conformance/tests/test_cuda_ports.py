@@ -148,6 +148,39 @@ def test_the_starter_builds_with_the_command_that_init_prints(tmp_path, monkeypa
     assert (run.code, run.report["declaration"]["unavailable"][:7]) == (2, "no GPU:")
 
 
+TWO_KERNELS = """
+#define OPCONFORM_CUDA
+#include "opconform.h"
+#include <map>
+#include <unistd.h>
+#include <vector>
+
+const int64_t opconform_concurrent = 1, opconform_slow = 1;
+static std::map<cudaStream_t, std::vector<float>> scratch;
+
+int opconform_mul_inplace(opconform_dtype, int64_t n, void *y, const void *x, cudaStream_t stream) {
+    bool queued = mock_enqueue(stream, [=] { scratch[KEY].assign((float *)x, (float *)x + n); });
+    usleep(20);
+    return !queued || !mock_enqueue(stream, [=] {
+        scratch[KEY].resize(n);
+        for (int64_t i = 0; i < n; i++) ((float *)y)[i] *= scratch[KEY][i];
+    });
+}
+"""
+
+
+@pytest.mark.parametrize(("key", "kind"), [("stream", None), ("nullptr", "value")])
+def test_each_thread_has_a_stream_so_scratch_must_be_per_stream(
+    driver, tmp_path, monkeypatch, key, kind
+):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver.parent))
+    flags = ("-include", HERE / "mock_runtime.h", f"-DKEY={key}", driver)
+    with Port.open(str(build(tmp_path, TWO_KERNELS, *flags, compiler="g++"))) as port:
+        runner = Runner(port, Selection())
+        result = runner.verdict(OPS["mul_inplace"].clauses["concurrent"], (FP32,))
+    assert (result.status, result.kind) == ("failed" if kind else "passed", kind), result.failure
+
+
 STICKY = """
 import os, sys, types
 import numpy as np

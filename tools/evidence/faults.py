@@ -13,6 +13,7 @@ from opconform.explain.explainer import Explainer
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Item, Selection
 from opconform.judging.verdicts import Result
+from opconform.ports.claims import CLAIMS
 from opconform.ports.port import Port
 
 _ISOLATED = """import sys
@@ -55,7 +56,8 @@ def first_failure(
     def order(item: Item) -> tuple[int, bool]:
         clause, _ = item
         place = names.index(clause.name) if clause.name in names else len(names)
-        return place, (clause.tier == "library") != (fault.group == "library")
+        group = "claims" if clause.tier in CLAIMS else clause.tier
+        return place, group != (fault.group if fault.group in ("library", "claims") else "kernel")
 
     with opened(fault) as port:
         runner = Runner(

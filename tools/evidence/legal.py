@@ -12,6 +12,7 @@ from opconform.judging.properties import Case, Property
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Result
+from opconform.ports.claims import CLAIMS
 from opconform.ports.port import Port
 from opconform.spec import Call, Clause, Dtypes
 
@@ -45,7 +46,7 @@ def results(ports: Sequence[Legal], selection: Selection) -> dict[str, list[Resu
         stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
         opened = [stack.enter_context(Port.in_process(port.build(), port.name)) for port in ports]
         runners = [(runner := _Sharing(port, selection), set(runner.items)) for port in opened]
-        for item in selection.items(library=True):
+        for item in selection.items(library=True, claims=CLAIMS):
             for runner, items in runners:
                 if item in items:
                     found[runner.port.name].append(runner.verdict(*item))

@@ -1,6 +1,6 @@
 """Clauses that several ops share. Each function here adds its clauses to one op."""
 
-from opconform.clauses import library, memory, sizes
+from opconform.clauses import claims, library, memory, sizes
 from opconform.spec import Op
 
 
@@ -9,3 +9,4 @@ def add_common(op: Op) -> None:
     sizes.add(op)
     memory.add(op)
     library.add(op)
+    claims.add(op)

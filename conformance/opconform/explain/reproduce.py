@@ -31,6 +31,8 @@ _SAVED_BYTES, _UNTRIED_BYTES, _UNTRIED_STEPS = 2**28, 2**24, 4
 
 def tries(call: Call) -> int:
     """A race may need many tries, and small calls are cheap."""
+    if call.layout.concurrent:  # each try is many calls already
+        return _MOST_TRIES // 20
     return min(_MOST_TRIES, 1 + _TRIED_ELEMENTS // (call.first.size + 1))
 
 

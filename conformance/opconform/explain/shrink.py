@@ -25,7 +25,8 @@ class Shrinker:
     deadline: float
 
     def run(self) -> None:
-        if self.call.misuse or not self.call.first.size:
+        # A race shows less often in a shorter call, so its replay would be unreliable.
+        if self.call.misuse or self.call.layout.concurrent or not self.call.first.size:
             return
         shape = None
         while shape != self.call.first.shape:

@@ -69,6 +69,14 @@ def describe_call(call: Call) -> list[str]:
     if layout.offsets:
         offsets = ", ".join(f"{name} {offset}" for name, offset in layout.offsets.items())
         notes.append(f"bytes past an aligned address: {offsets}")
+    if layout.strides:
+        strides = (f"{n} {each.strides(call[n].shape)}" for n, each in layout.strides.items())
+        backwards = any(min(each.steps) < 0 for each in layout.strides.values())
+        unsigned = " (PyTorch tensors get them without the sign)" * backwards
+        notes.append(f"strides, in elements: {', '.join(strides)}{unsigned}")
+    if layout.concurrent:
+        sizes = ", ".join("×".join(map(str, shape)) for shape in layout.concurrent)
+        notes.append(f"while other threads make calls of {sizes}")
     if layout.edge:
         notes.append(f"the {layout.edge} of each array touches a page that cannot be read")
     return ["   ".join(parts), *notes]

@@ -44,7 +44,7 @@ class Runner:
         """With no `explainer`, a failure is reported as it was found."""
         self.port, self.selection = port, selection
         self.waived, self.failures_dir = waived, failures_dir
-        self.items = selection.items(library=port.declaration.kind == "library")
+        self.items = selection.items(port.declaration.kind == "library", port.declaration.claims)
         self._history, self._judged = History(port), 0
         self._explainer = explainer(self._history) if explainer else None
         self._refusals: dict[tuple[Op, Dtypes], str | None] = {}

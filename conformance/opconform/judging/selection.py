@@ -29,12 +29,14 @@ class Selection:
         return [each for each in combinations if not self.dtypes or each[0].name in self.dtypes]
 
     @default_mode()
-    def items(self, library: bool = False) -> list[Item]:
+    def items(self, library: bool = False, claims: Sequence[str] = ()) -> list[Item]:
         tiers = {
             "kernel": True,
             "library": library,
             "exhaustive": self.exhaustive,
             "large": self.large,
+            "strided": "strided" in claims,
+            "concurrent": "concurrent" in claims,
         }
         everything = PROFILES[self.profile].everything
         return [

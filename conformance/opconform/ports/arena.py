@@ -11,14 +11,13 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from opconform.errors import MemoryShortage
-from opconform.inputs.shapes import Shape
 from opconform.numerics.blocks import blocks
 from opconform.numerics.formats import FORMAT_OF, Array, Format, bits_of
+from opconform.ports.memory import Strides
 from opconform.spec import Args, Call
 
 SLOTS = 8
@@ -68,10 +67,11 @@ class Placed:
     before: Array
     start: int
     view: Array
+    strides: Strides = None
 
     @property
     def stop(self) -> int:
-        return self.start + self.before.nbytes
+        return self.start + _reach(self.before, self.strides)[1]
 
     def changed(self) -> bool:
         now, before = bits_of(self.view), bits_of(self.before)
@@ -86,6 +86,21 @@ class Region:
     start: int
     stop: int
     band: bytes
+    sparse: Placed | None = None
+    """Its array, if that is strided. The band's bytes then fill the gaps too."""
+
+    def filling(self) -> Array:
+        return np.resize(np.frombuffer(self.band, np.uint8), self.stop - self.start)
+
+
+def _reach(array: Array, strides: Strides) -> tuple[int, int]:
+    """How many bytes the array takes before its first element, and from there on."""
+    if strides is None:
+        return 0, array.nbytes
+    spans = [stride * (length - 1) for stride, length in zip(strides, array.shape, strict=True)]
+    return -sum(min(span, 0) for span in spans), sum(
+        max(span, 0) for span in spans
+    ) + array.itemsize
 
 
 @cache
@@ -109,32 +124,46 @@ class Arena:
         self.memory = np.empty(0, np.uint8)
         os.close(self.fd)
 
-    def place(self, call: Call, args: Args) -> tuple[dict[str, Placed], list[Region]]:
+    def place(
+        self, call: Call, args: Args, negative_strides: bool = True
+    ) -> tuple[dict[str, Placed], list[Region]]:
         """Copies the arrays among `args` in, as the call's layout asks."""
         layout = call.layout
         arrays = {name: array for name, array in args.items() if isinstance(array, np.ndarray)}
-        self.reserve(max((array.nbytes for array in arrays.values()), default=0))
+        strides = {
+            name: tuple(
+                (stride if negative_strides else abs(stride)) * arrays[name].itemsize
+                for stride in striding.strides(arrays[name].shape)
+            )
+            for name, striding in layout.strides.items()
+        }
+        reach = {name: _reach(array, strides.get(name)) for name, array in arrays.items()}
+        self.reserve(max(map(sum, reach.values()), default=0))
         guest, host = layout.shared or (None, None)
         placed, regions = {}, []
         for number, (name, array) in enumerate(arrays.items()):
             if name == guest:
                 continue
             slot = GAP + number * (GAP + self.slot)
-            start = slot + LEAD + layout.offsets.get(name, 0)
+            below, above = reach[name]
+            start = slot + LEAD + -(-below // BAND) * BAND + layout.offsets.get(name, 0)
             if layout.edge:
-                last = (slot + self.slot - array.nbytes) // layout.alignment * layout.alignment
-                start = slot if layout.edge == "start" else last
-            first, stop = start, start + array.nbytes
+                last = (slot + self.slot - above) // layout.alignment * layout.alignment
+                start = slot + below if layout.edge == "start" else last
+            first, stop = start - below, start + above
             if name == host and guest and layout.shift is not None:
                 placed[guest] = visitor = self._write(arrays[guest], start + layout.shift)
                 first, stop = min(first, visitor.start), max(stop, visitor.stop)
-            placed[name] = self._write(array, start)
+            written = name == host or call.op.arg[name].role != "in"
+            region = Region(name, first, stop, _band(FORMAT_OF[array.dtype], number, written))
+            regions.append(region)
+            if name in strides:
+                self.memory[first:stop] = region.filling()
+                placed[name] = region.sparse = self._write(array, start, strides[name])
+            else:
+                placed[name] = self._write(array, start)
             if name == host and guest and layout.shift is None:
                 placed[guest] = placed[name]
-            written = name == host or call.op.arg[name].role != "in"
-            regions.append(
-                Region(name, first, stop, _band(FORMAT_OF[array.dtype], number, written))
-            )
         if guest and call.op.arg[guest].role == "inout" and layout.shift is not None:
             self._write(arrays[guest], placed[guest].start)  # over an output's poison
         for region in regions:
@@ -143,7 +172,7 @@ class Arena:
         return placed, regions
 
     def trespass(self, region: Region) -> str | None:
-        """Where the port wrote to a guard band."""
+        """Where the port wrote to a guard band, or between the elements of an array."""
         for side, start in (("before", region.start - BAND), ("past", region.stop)):
             found = self.bytes[start : start + BAND].tobytes()
             if found != region.band:
@@ -151,19 +180,22 @@ class Arena:
                 reach = BAND - at[0] if side == "before" else at[-1] + 1
                 end = "start" if side == "before" else "end"
                 return f"wrote up to {reach} bytes {side} the {end} of {region.name}"
+        if array := region.sparse:
+            expected, view = region.filling(), bits_of(array.view)
+            offset = array.start - region.start
+            np.ndarray(view.shape, view.dtype, expected, offset, array.strides)[...] = view
+            if (expected != self.memory[region.start : region.stop]).any():
+                return f"wrote between the elements of {region.name}"
         return None
 
-    def view(self, start: int, shape: Shape, dtype: Any) -> Array:
-        return np.ndarray(shape, dtype, self.memory, start)
-
-    def _write(self, array: Array, start: int) -> Placed:
-        if array.nbytes >= GAP and hasattr(os, "posix_fallocate"):
+    def _write(self, array: Array, start: int, strides: Strides = None) -> Placed:
+        if array.nbytes >= GAP and not strides and hasattr(os, "posix_fallocate"):
             # A page that cannot be had is an error here, and a SIGBUS when it is first touched.
             with _claiming(array.nbytes):
                 os.posix_fallocate(self.fd, start, array.nbytes)
-        view = self.view(start, array.shape, array.dtype)
+        view: Array = np.ndarray(array.shape, array.dtype, self.memory, start, strides)
         bits_of(view)[...] = bits_of(array)
-        return Placed(array, start, view)
+        return Placed(array, start, view, strides)
 
     def reserve(self, nbytes: int) -> None:
         slot = max(LEAST_SLOT, -(-(nbytes + 3 * LEAD) // GAP) * GAP)

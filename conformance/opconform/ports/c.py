@@ -1,6 +1,7 @@
 """Ports that are shared libraries, behind the generated header."""
 
 import ctypes
+import difflib
 import math
 import re
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from opconform.errors import UsageError
 from opconform.inputs.limits import Limits
 from opconform.ops import OPS
 from opconform.ports import header
+from opconform.ports.claims import CLAIMS
 from opconform.ports.cuda_driver import OUT_OF_MEMORY, DriverMemory, OutOfMemoryError
 from opconform.ports.declaration import Declaration
 from opconform.ports.header import PREFIX
@@ -25,7 +27,14 @@ from opconform.spec import Args, Dtypes, Op
 _SOURCES = (".c", ".cc", ".cpp", ".cu", ".h", ".o", ".a")
 _SEARCHED_BYTES = 2**22
 """A linker puts the exported names near the start of the file."""
-_SETTINGS = ("abi", "cuda", "slow", "last_error", *(field.name for field in fields(Limits)))
+_SETTINGS = (
+    "abi",
+    "cuda",
+    "slow",
+    "concurrent",
+    "last_error",
+    *(field.name for field in fields(Limits)),
+)
 
 
 def is_native(source: str) -> bool:
@@ -103,6 +112,7 @@ class CKernels:
             slow=bool(self._constant("slow")),
             unavailable=unavailable,
             notes=self._near_misses(),
+            claims=["concurrent"] * bool(self._constant("concurrent")),
         )
 
     def _near_misses(self) -> list[str]:
@@ -118,6 +128,8 @@ class CKernels:
             unknown = name.startswith(PREFIX) and bare not in (*OPS, *_SETTINGS)
             if not ((meant or unknown) and hasattr(self.library, symbol)):
                 continue
+            if unknown and difflib.get_close_matches(bare, [*CLAIMS, "claims"], 1, 0.8):
+                raise UsageError(f"{name} is no claim; a library's only one is {PREFIX}concurrent")
             if mangled and len(meant) == 1:
                 notes.append(
                     f"{name} has C++ linkage, so it is not the {meant[0]} of {header.FILE_NAME}:"

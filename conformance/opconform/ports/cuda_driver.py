@@ -1,12 +1,15 @@
 """Device memory for a CUDA library, through the driver alone."""
 
+import contextlib
 import ctypes
+import threading
+from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 from opconform.inputs.shapes import Shape
 from opconform.numerics.formats import Array, Format
-from opconform.ports.memory import Memory
+from opconform.ports.memory import Memory, Strides
 
 _NON_BLOCKING = 1
 """CU_STREAM_NON_BLOCKING, so that the default stream does not order a port's work for it."""
@@ -38,13 +41,29 @@ class DriverMemory(Memory):
             self.driver = ctypes.CDLL("libcuda.so.1")
         except OSError:
             raise RuntimeError("the CUDA driver, libcuda.so.1, is not installed") from None
-        self.device, self.stream, context = c_int(), c_void_p(), c_void_p()
+        self.device, self.context, self._thread = c_int(), c_void_p(), threading.local()
         self._call("cuInit", 0)
         self._call("cuDeviceGet", byref(self.device), 0)
         # The CUDA runtime in the port uses the primary context too.
-        self._call("cuDevicePrimaryCtxRetain", byref(context), self.device)
-        self._call("cuCtxSetCurrent", context)
+        self._call("cuDevicePrimaryCtxRetain", byref(self.context), self.device)
+        self._create_stream()
+
+    @property
+    def stream(self) -> c_void_p:
+        """The calling thread's."""
+        stream: c_void_p = self._thread.stream
+        return stream
+
+    def _create_stream(self) -> None:
+        self._thread.stream = c_void_p()
+        self._call("cuCtxSetCurrent", self.context)
         self._call("cuStreamCreate", byref(self.stream), _NON_BLOCKING)
+
+    @contextlib.contextmanager
+    def own_stream(self) -> Iterator[None]:
+        self._create_stream()
+        yield
+        self._call("cuStreamDestroy_v2", self.stream)
 
     def _call(self, function: str, *args: Any) -> None:
         if status := self.driver[function](*args):
@@ -76,7 +95,7 @@ class DriverMemory(Memory):
         self._call("cuMemcpyDtoH_v2", c_void_p(region.ctypes.data), buffer, c_size_t(region.nbytes))
         self._call("cuMemFree_v2", buffer)
 
-    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format) -> Any:
+    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format, strides: Strides) -> Any:
         return DeviceArray(buffer.value + offset, shape)
 
     def address(self, array: Any) -> int:

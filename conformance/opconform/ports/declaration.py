@@ -15,3 +15,6 @@ class Declaration:
     unavailable: str | None = None
     """Why nothing can run here, such as a missing GPU or compiler."""
     notes: list[str] = field(default_factory=list)
+    claims: list[str] = field(default_factory=list)
+    arrays: str | None = None
+    """What a Python port's functions get: `numpy`, `cupy` or `torch`."""

@@ -5,24 +5,28 @@ import struct
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from opconform.errors import MemoryShortage, UsageError
+from opconform.inputs.draw import Draw
+from opconform.inputs.limits import Limits
 from opconform.numerics.arrays import to_numpy
-from opconform.numerics.formats import FORMATS, Array
+from opconform.numerics.formats import FORMAT_OF, FORMATS, Array
 from opconform.numerics.fp_mode import PortMode, default_mode, departures
 from opconform.ops import OPS
 from opconform.ports.arena import LEAST_SLOT, map_slots
 from opconform.ports.c import CKernels, is_native
+from opconform.ports.concurrent import Attempt, Race
 from opconform.ports.declaration import Declaration
 from opconform.ports.memory import Memory
-from opconform.ports.messages import Message
+from opconform.ports.messages import Message, encode_value
 from opconform.ports.names import all_ops
 from opconform.ports.python import PythonKernels, import_port
-from opconform.ports.timing import Run, best_turn
+from opconform.ports.timing import Run, aligned, best_turn
 from opconform.spec import Args, Dtypes, Op
 
 
@@ -93,27 +97,75 @@ class Executor:
             except MemoryShortage as error:
                 return {"unmapped": str(error), "restart": False}
         regions = [self.arena[start:stop] for start, stop in request["regions"]]
-        return {"restart": False} | self._attempt(request, regions)
+        attempt = partial(self._attempt, request, regions)
+        reply = self._race(request, regions) if request["concurrent"] else attempt()
+        return {"restart": False} | reply
 
     def _attempt(self, request: Message, regions: list[Array]) -> Message:
         memory = self.kernels.memory
         reply: Message = {}
         try:
             buffers = [memory.upload(region) for region in regions]
-            arrays = [
-                memory.view(buffers[region], offset, tuple(shape), FORMATS[fmt])
-                for region, offset, shape, fmt in request["arrays"]
-            ]
-            self._call(request, arrays, reply)
+            self._call(request, _views(memory, request, buffers), reply)
             for buffer, region in zip(buffers, regions, strict=True):
                 memory.download(buffer, region)
         except (Exception, SystemExit) as error:
-            # This is no refusal, whatever its class: a device's errors surface here, and after
-            # one every later call in the process would fail too.
-            said = f"{reply['message']}; then " if "raised" in reply else ""
-            message = said + describe(error)
-            return {"raised": "exception", "message": message, "restart": memory.on_device}
+            return self._broke(error, f"{reply['message']}; then " if "raised" in reply else "")
         return reply
+
+    def _broke(self, error: BaseException, before: str = "") -> Message:
+        """An error outside the port's own code is no refusal, whatever its class.
+
+        A device's errors surface there, and after one every later call in the process would fail.
+        """
+        restart = self.kernels.memory.on_device
+        return {"raised": "exception", "message": before + describe(error), "restart": restart}
+
+    def _race(self, request: Message, regions: list[Array]) -> Message:
+        memory, op = self.kernels.memory, OPS[request["op"]]
+        views, passed = _views(Memory(), request, regions), request["args"]
+        outputs = [views[passed[a.name][1]] for a in op.outputs if passed[a.name][0] == "array"]
+        uploaded: list[tuple[Any, Array]] = []
+        try:
+            others = [
+                self._other_call(request, tuple(dims), seed, uploaded)
+                for seed, dims in enumerate(request["concurrent"])
+            ]
+            race = Race(partial(self._attempt, request, regions), outputs)
+            reply = race.run(others, memory.own_stream, self._broke)
+            for buffer, region in () if reply.get("restart") else uploaded:
+                memory.download(buffer, region)  # which frees it
+        except Exception as error:
+            return self._broke(error)
+        return reply
+
+    def _other_call(
+        self, request: Message, dims: tuple[int, ...], seed: int, uploaded: list[tuple[Any, Array]]
+    ) -> Attempt:
+        """A call on data of its own, which stays on the device so that its stream is kept busy."""
+        memory, op = self.kernels.memory, OPS[request["op"]]
+        dtypes = tuple(FORMATS[name] for name in request["dtypes"])
+        limits = Limits(**self.declaration.limits)
+        with np.errstate(all="ignore"):
+            call = Draw(op, dtypes, dims, seed, np.random.default_rng(seed), limits).call()
+        arrays: list[Any] = []
+        args: Message = {}
+        for name, value in call.args.items():
+            if isinstance(value, np.ndarray):
+                region = aligned((value.nbytes,), np.dtype(np.uint8))
+                region.view(value.dtype)[...] = value.ravel()
+                uploaded.append((buffer := memory.upload(region), region))
+                args[name] = "array", len(arrays)
+                arrays.append(memory.view(buffer, 0, value.shape, FORMAT_OF[value.dtype], None))
+            else:
+                args[name] = encode_value(value)
+
+        def attempt() -> Message:
+            reply: Message = {}
+            self._call(request | {"args": args}, arrays, reply)
+            return reply
+
+        return attempt
 
     def _call(self, request: Message, arrays: list[Any], reply: Message) -> None:
         def through(run: Run) -> Any:
@@ -163,6 +215,13 @@ class Executor:
             return None
         address = self.kernels.memory.address(array) if all(array.shape) else None
         return address, tuple(array.shape), array.dtype
+
+
+def _views(memory: Memory, request: Message, buffers: list[Any]) -> list[Any]:
+    return [
+        memory.view(buffers[region], offset, tuple(shape), FORMATS[fmt], strides and tuple(strides))
+        for region, offset, shape, fmt, strides in request["arrays"]
+    ]
 
 
 def _encode(array: Any) -> list[Any]:

@@ -10,6 +10,7 @@ import sys
 import time
 
 from opconform.errors import UsageError
+from opconform.ports.concurrent import MOST_SECONDS
 from opconform.ports.declaration import Declaration
 from opconform.ports.messages import Message, send
 
@@ -43,7 +44,10 @@ class Isolated:
             return {"raised": "crash", "message": f"could not be loaded again: {why}"}
         self.serving = False  # so that after an interrupt nothing waits for the port
         send(self.requests, request)
-        reply = self._receive(self.timeout * max(1.0, request["elements"] / 2**20))
+        seconds = self.timeout * max(1.0, request["elements"] / 2**20)
+        if others := len(request["concurrent"]):  # a port may take the threads' calls one by one
+            seconds = seconds * (others + 2) + MOST_SECONDS
+        reply = self._receive(seconds)
         if reply.get("restart"):
             self._kill()
         self.serving = reply.get("restart") is False

@@ -1,14 +1,19 @@
 """How the arena's bytes reach a port: as which kind of array, and on which device."""
 
+import contextlib
 import importlib
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from opconform.inputs.shapes import Shape
 from opconform.numerics.arrays import to_numpy
 from opconform.numerics.formats import Array, Format
+
+Strides: TypeAlias = tuple[int, ...] | None
+"""In bytes. None is dense and row-major."""
 
 
 class Memory:
@@ -29,8 +34,13 @@ class Memory:
     def download(self, buffer: Any, region: Array) -> None:
         """Waits for the device, so this is where its errors surface."""
 
-    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format) -> Any:
-        return np.ndarray(shape, fmt.dtype, buffer, offset)
+    @contextlib.contextmanager
+    def own_stream(self) -> Iterator[None]:
+        """Gives the calling thread a stream that waits for no other."""
+        yield
+
+    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format, strides: Strides) -> Any:
+        return np.ndarray(shape, fmt.dtype, buffer, offset, strides)
 
     def address(self, array: Any) -> int:
         return int(array.ctypes.data)
@@ -41,10 +51,10 @@ class CupyMemory(Memory):
 
     def __init__(self) -> None:
         self.cupy = importlib.import_module("cupy")
+        self.device = self.cupy.cuda.runtime.getDevice()
 
     def name(self) -> str:
-        runtime = self.cupy.cuda.runtime
-        return str(runtime.getDeviceProperties(runtime.getDevice())["name"].decode())
+        return str(self.cupy.cuda.runtime.getDeviceProperties(self.device)["name"].decode())
 
     def upload(self, region: Array) -> Any:
         # `asarray` would keep a pinned copy on the host, of up to twice the size.
@@ -60,8 +70,13 @@ class CupyMemory(Memory):
         self.wait()
         buffer.get(out=region)
 
-    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format) -> Any:
-        return self.cupy.ndarray(shape, fmt.dtype, buffer.data + offset)
+    @contextlib.contextmanager
+    def own_stream(self) -> Iterator[None]:
+        with self.cupy.cuda.Device(self.device), self.cupy.cuda.Stream(non_blocking=True):
+            yield
+
+    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format, strides: Strides) -> Any:
+        return self.cupy.ndarray(shape, fmt.dtype, buffer.data + offset, strides=strides)
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
@@ -71,6 +86,7 @@ class TorchMemory(Memory):
     def __init__(self, device: str) -> None:
         self.torch = importlib.import_module("torch")
         self.device, self.on_device = device, device == "cuda"
+        self.index = self.torch.cuda.current_device() if self.on_device else None
 
     def name(self) -> str:
         return str(self.torch.cuda.get_device_name()) if self.on_device else "cpu"
@@ -89,11 +105,18 @@ class TorchMemory(Memory):
             self.wait()
             region[:] = to_numpy(buffer)
 
-    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format) -> Any:
+    @contextlib.contextmanager
+    def own_stream(self) -> Iterator[None]:
+        cuda = self.torch.cuda
+        with cuda.stream(cuda.Stream(self.index)) if self.on_device else contextlib.nullcontext():
+            yield
+
+    def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format, strides: Strides) -> Any:
         # A tensor of its own, not a view: autograd would take views of one buffer for aliases.
         tensor = self.torch.empty(0, dtype=getattr(self.torch, fmt.dtype.name), device=self.device)
-        strides = [max(math.prod(shape[axis + 1 :]), 1) for axis in range(len(shape))]
-        return tensor.set_(buffer.untyped_storage(), offset // fmt.size, shape, strides)
+        dense = [max(math.prod(shape[axis + 1 :]), 1) for axis in range(len(shape))]
+        steps = [stride // fmt.size for stride in strides] if strides else dense
+        return tensor.set_(buffer.untyped_storage(), offset // fmt.size, shape, steps)
 
     def address(self, array: Any) -> int:
         return int(array.data_ptr())

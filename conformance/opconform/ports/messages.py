@@ -2,9 +2,19 @@
 
 import json
 import os
+import struct
 from typing import Any, TypeAlias
 
+from opconform.numerics.formats import Format
+
 Message: TypeAlias = dict[str, Any]
+
+
+def encode_value(value: Any) -> tuple[str | None, Any]:
+    """The kind and the JSON of an argument that is not an array."""
+    if isinstance(value, float):  # JSON would lose a NaN's sign
+        return "scalar", struct.pack("d", value).hex()
+    return ("dtype", value.name) if isinstance(value, Format) else (None, value)
 
 
 def send(fd: int, message: Message) -> None:

@@ -1,19 +1,18 @@
 """A port as the clauses see it: give it a call, and learn what happened."""
 
 import os
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from opconform.errors import MemoryShortage, UsageError
 from opconform.inputs.limits import Limits
-from opconform.numerics.formats import FORMAT_OF, Array, Format
+from opconform.numerics.formats import FORMAT_OF, Array
 from opconform.numerics.fp_mode import restored_mode
 from opconform.ports.arena import BAND, Arena, Placed, Region
 from opconform.ports.executor import Executor, decode
 from opconform.ports.isolated import Isolated
-from opconform.ports.messages import Message
+from opconform.ports.messages import Message, encode_value
 from opconform.ports.python import PythonKernels
 from opconform.spec import Args, Call
 
@@ -94,13 +93,22 @@ class Port:
         self.executor.restart()
 
     def call(self, call: Call) -> Outcome:
+        for claim, needed in (
+            ("strided", call.layout.strides),
+            ("concurrent", call.layout.concurrent),
+        ):
+            if needed and claim not in self.declaration.claims:
+                raise UsageError(
+                    f"the call is for a port that claims {claim}; {self.name} does not"
+                )
         args = call.args | call.misuse.passed if call.misuse else call.args
-        placed, regions = self.arena.place(call, args)
+        placed, regions = self.arena.place(call, args, self.declaration.arrays != "torch")
         reply = self.executor.execute(self._request(call, args, placed, regions))
         if "unmapped" in reply:
             raise MemoryShortage(f"the port's process {reply['unmapped']}")
         away = {name: decode(*array) for name, array in reply.get("arrays", {}).items()}
         after = {name: array.view for name, array in placed.items()} | away
+        after |= {name: after[name].copy() for name in call.layout.strides}  # dense, for the oracle
         outputs = {arg.name: after[arg.name] for arg in call.op.outputs if arg.name in after}
         shared = call.layout.shared or ()
         watched = [
@@ -140,21 +148,26 @@ class Port:
         def locate(array: Placed) -> list[Any]:
             region = next(i for i, (start, stop) in enumerate(spans) if start <= array.start < stop)
             fmt = FORMAT_OF[array.before.dtype]
-            return [region, array.start - spans[region][0], array.before.shape, fmt.name]
+            return [
+                region,
+                array.start - spans[region][0],
+                array.before.shape,
+                fmt.name,
+                array.strides,
+            ]
 
         def encode(name: str, value: Any) -> tuple[str | None, Any]:
             if name in placed:
                 return "array", number[id(placed[name])]
-            if isinstance(value, float):  # JSON would lose a NaN's sign
-                return "scalar", struct.pack("d", value).hex()
-            if isinstance(value, Format):
-                return "dtype", value.name
-            return ("empty", None) if value is None and call[name] is not None else (None, value)
+            return (
+                ("empty", None) if value is None and call[name] is not None else encode_value(value)
+            )
 
         return {
             "op": call.op.name,
             "dtypes": [fmt.name for fmt in call.dtypes],
             "elements": call.first.size,
+            "concurrent": call.layout.concurrent,
             "slot": self.arena.slot,
             "regions": spans,
             "arrays": [locate(array) for array in distinct],

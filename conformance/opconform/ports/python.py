@@ -15,6 +15,7 @@ from opconform.errors import UsageError
 from opconform.inputs.limits import Limits
 from opconform.numerics.formats import Format
 from opconform.ops import OPS
+from opconform.ports.claims import parse_claims
 from opconform.ports.declaration import Declaration
 from opconform.ports.memory import CupyMemory, Memory, TorchMemory
 from opconform.ports.names import near_misses
@@ -93,6 +94,9 @@ class PythonKernels:
         device = self._choice("DEVICE", "cpu", "cuda")
         arrays = self._choice("ARRAYS", "numpy", "cupy", "torch")
         limits = Limits.parse(getattr(self.module, "LIMITS", None) or {})
+        if hasattr(self.module, "CLAIM") and not hasattr(self.module, "CLAIMS"):
+            raise UsageError("it declares CLAIM; did you mean CLAIMS?")
+        claims = parse_claims(getattr(self.module, "CLAIMS", ()))
         runs_on, unavailable = device, None
         try:
             getattr(self.module, "self_check", lambda: None)()
@@ -112,6 +116,8 @@ class PythonKernels:
             slow=getattr(self.module, "SLOW", False) is True,
             unavailable=unavailable,
             notes=near_misses(callables, self.functions),
+            claims=claims,
+            arrays="cupy" if (device, arrays) == ("cuda", "numpy") else arrays,
         )
 
 

@@ -163,6 +163,8 @@ def summary(report: Report) -> str:
     heading = f"{report.port} ({declaration.runs_on}), profile {report.profile}, seed {report.seed}"
     if declaration.limits:
         heading += f", within LIMITS = {declaration.limits}"
+    if declaration.claims:
+        heading += f", with CLAIMS = {declaration.claims}"
     lines = ["", heading]
     present = [result for result in report.results if result.op in declaration.ops]
     lines += [*table(present), ""] if present else []

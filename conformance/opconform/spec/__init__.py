@@ -13,6 +13,7 @@ from opconform.inputs.shapes import Shapes
 from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import FLOATS, FP32, Array, Format
 from opconform.numerics.intervals import Formula
+from opconform.spec.striding import Striding
 
 if TYPE_CHECKING:
     from opconform.inputs.draw import Draw
@@ -21,7 +22,7 @@ Dtypes: TypeAlias = tuple[Format, ...]
 """One format for each of an op's type parameters."""
 Args: TypeAlias = dict[str, Any]
 Aim: TypeAlias = "Callable[[Draw], Call]"
-Tier: TypeAlias = Literal["kernel", "library", "exhaustive", "large"]
+Tier: TypeAlias = Literal["kernel", "library", "exhaustive", "large", "strided", "concurrent"]
 
 MATRIX = ("rows", "D")
 VECTOR = ("D",)
@@ -62,6 +63,10 @@ class Layout:
     """The first of these arguments lies on the second."""
     shift: int | None = None
     """By how many bytes the two are apart. None makes them the very same object."""
+    strides: Mapping[str, Striding] = field(default_factory=dict)
+    """Of the arrays that are not dense."""
+    concurrent: list[tuple[int, ...]] = field(default_factory=list)
+    """The sizes of the calls that other threads make meanwhile, one for each thread."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import FORMAT_OF, FORMATS, Array
 from opconform.ops import find_clause, find_op
 from opconform.spec import Args, Call, Clause, Layout, Misuse, Op
+from opconform.spec.claimed_layout import check_claimed_layout
 
 FORMAT_VERSION = 1
 WITH_EARLIER_VERSION = 2
@@ -75,6 +76,7 @@ def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
         or not all(op.arg[n].axes and n in tensors for n in layout.shared)
     ):
         raise ValueError("the arguments that share memory are not two arrays")
+    check_claimed_layout(Call(op, dtypes, args, layout))
     if misuse:
         passed: Args = {n: value and FORMATS[value] for n, value in misuse.passed.items()}
         if strange := passed.keys() - {*op.arg, "dtype"}:

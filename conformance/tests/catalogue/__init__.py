@@ -5,5 +5,8 @@ They are written from the contract alone and share no code with the suite or wit
 
 from .faults import FAULTS, Fault
 from .legal import LEGAL, Legal
+from .legal_claims import CLAIMING
+
+LEGAL += CLAIMING
 
 __all__ = ["FAULTS", "LEGAL", "Fault", "Legal"]

@@ -8,20 +8,26 @@
 #include <cstdlib>
 #include <cstring>
 #include <functional>
+#include <map>
+#include <mutex>
+#include <set>
 #include <vector>
 
 namespace {
 
 constexpr size_t CAPACITY = 8 << 20;  // small, so that a leak shows
-char *memory, the_context, the_stream;
-size_t used, allocations;
-CUcontext current;
+char *memory, the_context;
+std::map<size_t, size_t> allocations;  // from where each starts to where it ends
+std::set<CUstream> streams;
+thread_local CUcontext current;
+std::recursive_mutex mutex;
 CUresult sticky = CUDA_SUCCESS;
 std::vector<std::function<void()>> queue;
 
 CUresult state() { return current ? sticky : CUDA_ERROR_INVALID_CONTEXT; }
 
 CUresult on_device(const std::function<void()> &work) {
+    std::lock_guard lock(mutex);
     if (state()) return state();
     mprotect(memory, CAPACITY, PROT_READ | PROT_WRITE);
     work();
@@ -34,8 +40,9 @@ CUresult on_device(const std::function<void()> &work) {
 void mock_fault() { sticky = CUDA_ERROR_ILLEGAL_ADDRESS; }
 
 bool mock_enqueue(CUstream stream, std::function<void()> work) {
-    if (stream == CUstream(&the_stream)) queue.push_back(work);
-    return stream == CUstream(&the_stream);
+    std::lock_guard lock(mutex);
+    if (streams.count(stream)) queue.push_back(work);
+    return streams.count(stream);
 }
 
 CUresult cuInit(unsigned flags) {
@@ -72,8 +79,14 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
-    *stream = CUstream(&the_stream);
+    std::lock_guard lock(mutex);
+    streams.insert(*stream = CUstream(new char));
     return flags == CU_STREAM_NON_BLOCKING ? state() : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+    std::lock_guard lock(mutex);
+    return streams.erase(stream) ? state() : CUDA_ERROR_INVALID_HANDLE;
 }
 
 CUresult cuCtxSynchronize() {
@@ -84,16 +97,19 @@ CUresult cuCtxSynchronize() {
 }
 
 CUresult cuMemAlloc(CUdeviceptr *pointer, size_t size) {
-    if (used + size > CAPACITY) return CUDA_ERROR_OUT_OF_MEMORY;
-    *pointer = CUdeviceptr(memory + used);
-    used += (size + 255) / 256 * 256;
-    allocations++;
+    std::lock_guard lock(mutex);
+    size_t at = 0;
+    for (auto [start, end] : allocations)
+        if (at + size > start) at = (end + 255) / 256 * 256;
+    if (at + size > CAPACITY) return CUDA_ERROR_OUT_OF_MEMORY;
+    allocations[at] = at + size;
+    *pointer = CUdeviceptr(memory + at);
     return state();
 }
 
-CUresult cuMemFree(CUdeviceptr) {
-    if (--allocations == 0) used = 0;
-    return state();
+CUresult cuMemFree(CUdeviceptr pointer) {
+    std::lock_guard lock(mutex);
+    return allocations.erase((char *)pointer - memory) ? state() : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemcpyHtoD(CUdeviceptr device, const void *host, size_t size) {

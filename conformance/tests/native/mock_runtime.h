@@ -17,7 +17,7 @@ static struct { unsigned x; } threadIdx, blockIdx, gridDim;
 static struct { ucontext_t context; bool done; char stack[1 << 14]; } fibers[1024];
 static ucontext_t scheduler;
 static std::function<void()> kernel;
-static int last_error;
+static thread_local int last_error;
 
 inline int cudaGetLastError() { return std::exchange(last_error, 0); }
 inline float rsqrtf(float value) { return 1 / std::sqrt(value); }

@@ -10,6 +10,8 @@ _WHEN = {
     "library": " (library ports)",
     "exhaustive": " (with --exhaustive)",
     "large": " (with --large)",
+    "strided": " (ports that claim it)",
+    "concurrent": " (ports that claim it)",
 }
 
 

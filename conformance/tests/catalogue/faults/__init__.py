@@ -2,6 +2,7 @@
 
 from . import (
     alignment,
+    claims,
     formula,
     front,
     memory,
@@ -30,6 +31,7 @@ MODULES = (
     memory,
     alignment,
     state,
+    claims,
     front,
 )
 FAULTS: list[Fault] = [fault for module in MODULES for fault in module.kind.faults]
