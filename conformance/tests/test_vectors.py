@@ -97,6 +97,11 @@ def test_a_wrong_kernel_fails_by_name_and_may_be_waived(folders, tmp_path):
     assert (waived.code, waived.named("xfailed")) == (0, run.named("failed"))
 
 
+def test_an_output_that_is_left_as_it_came_was_never_written(folders):
+    run_vectors(*folders, threshold_u8=lambda x, t, y: None)
+    assert "y[0,0] was never written; allowed" in judged("check", *folders).text
+
+
 def test_checking_draws_no_inputs(exported, monkeypatch):
     monkeypatch.delattr(Property, "call")
     assert judged("check", *exported).code == 0

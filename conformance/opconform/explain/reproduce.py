@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from opconform.judging.failure import Failure
+from opconform.judging.failure import Failure, Recurrence
 from opconform.judging.history import History, Step
 from opconform.judging.violations import Violation
 from opconform.spec import Call, Op
@@ -24,7 +24,7 @@ SEARCH_SECONDS = 40.0
 _MOST_TRIES, _TRIED_ELEMENTS = 200, 2**21
 _QUICK_TRIES = 8
 _CONFIRMATIONS = 4
-"""A race passes for state in at most 1 of 4**(1 + this) failures, whatever its odds."""
+"""If there is time for all, a race passes for state less than once in 4**this, at any odds."""
 _MOST_CUTS = 40
 _SAVED_BYTES, _UNTRIED_BYTES, _UNTRIED_STEPS = 2**28, 2**24, 4
 
@@ -42,7 +42,7 @@ class Reproducer:
         self._quickest, self._deadline = math.inf, 0.0
         self._restart_seconds, self._search_seconds = RESTART_SECONDS, SEARCH_SECONDS
         self._tried: set[Op] = set()
-        self._investigated: set[Op] = set()
+        self._investigated: dict[Op, Recurrence | None] = {}
 
     def settle(self, failure: Failure, shrunk: Call, violation: Violation) -> None:
         """Leaves in `failure` the least that fails in a fresh process, and says when it does.
@@ -69,7 +69,6 @@ class Reproducer:
 
     def _investigate(self, failure: Failure, leads: bool) -> None:
         call, failure.recurrence = failure.call, None
-        self._investigated.add(call.op)
         if self._fresh(failure, call):
             self._allow(leads)
             steady = self._steady(failure, call)
@@ -80,7 +79,8 @@ class Reproducer:
         elif steps := self._repeats(failure) or self._suffix(failure):
             self._allow(leads)
             if self._always(
-                lambda: self._fresh(failure, call, steps) and not self._fresh(failure, call)
+                lambda: self._fresh(failure, call, steps) and not self._fresh(failure, call),
+                times=1 if self._investigated.get(call.op) == "state" else _CONFIRMATIONS,
             ):
                 failure.recurrence, failure.diagnosis = "state", None
                 failure.earlier = self._fewest(failure, steps)
@@ -90,6 +90,7 @@ class Reproducer:
         else:
             failure.recurrence, failure.diagnosis = "once", None
             failure.earlier = _latest(failure.history[-_UNTRIED_STEPS:], _UNTRIED_BYTES)[0]
+        self._investigated[call.op] = failure.recurrence
         self._search_seconds += max(self._deadline - time.monotonic(), 0)
         self._deadline = 0.0
         # State that lasts would spoil later clauses, and a fault that is spent would strike again.
@@ -128,9 +129,9 @@ class Reproducer:
         count = min(_QUICK_TRIES, tries(call) // _QUICK_TRIES)
         return all(self._fails(failure, call) for _ in range(count))
 
-    def _always(self, holds: Callable[[], bool]) -> bool:
+    def _always(self, holds: Callable[[], bool], times: int = _CONFIRMATIONS) -> bool:
         """State does the same in every fresh process, and a race does not."""
-        for _ in range(_CONFIRMATIONS):
+        for _ in range(times):
             if not holds():
                 return False
             if time.monotonic() > self._deadline:
@@ -160,7 +161,7 @@ class Reproducer:
         if not (whole or after(calls)):
             return []
         # Most caches go by shape, and a slow port has time for few tries.
-        alike = [call for call in calls if call.first.shape == failure.call.first.shape]
+        alike = [call for call in calls if _shapes(call) & _shapes(failure.call)]
         if 0 < len(alike) < len(calls) and after(alike):
             calls = alike
         return self._cut(calls, after)
@@ -194,6 +195,11 @@ def _latest(steps: Sequence[Step], most_bytes: int) -> tuple[list[Call], bool]:
     for step in steps:
         step.repeat(add)
     return list(calls), whole
+
+
+def _shapes(call: Call) -> set[tuple[object, ...]]:
+    given = (arg.name for arg in call.op.inputs if call[arg.name] is not None)
+    return {(name, call[name].dtype, call[name].shape) for name in given}
 
 
 def _bytes(call: Call) -> int:
