@@ -16,7 +16,7 @@ from pathlib import Path
 from markupsafe import Markup
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
-from pygments.lexers import TextLexer, get_lexer_for_filename
+from pygments.lexers import TextLexer, get_lexer_by_name, get_lexer_for_filename
 from pygments.util import ClassNotFound
 
 from opconform.report.coverage.model import Coverage, File, totals
@@ -26,6 +26,9 @@ ASSETS = [Path(__file__).with_name(name) for name in ("coverage.css", "coverage.
 MOST_SOURCE_BYTES = 2**24
 TEMPLATES = Templates({"totals": totals, "commas": "{:,}".format})
 Url = Callable[[str], str]
+_FORMATTER = HtmlFormatter(nowrap=True)
+_LANGUAGES = {".py": "python", ".c": "c", ".h": "c", ".cpp": "cpp", ".cu": "cuda", ".cuh": "cuda"}
+"""Pygments takes longer to search for a file's language than to highlight a small file."""
 
 
 def summary(coverage: Coverage, file_url: Url, downloads: Mapping[str, str] | None = None) -> str:
@@ -43,10 +46,10 @@ def listing(path: str, file: File, text: str, clause_url: Url | None = None) -> 
         "coverage/listing.html.jinja",
         path=path,
         file=file,
-        source=enumerate(_highlighted(path, text), 1),
+        source=((n, code, file.lines.get(n)) for n, code in enumerate(_highlighted(path, text), 1)),
         clauses=clauses,
         clause_url=clause_url,
-        mask=lambda line: f"{sum(bit[clause] for clause in line.clauses):x}",
+        mask=lambda line: f"{sum(map(bit.__getitem__, line.clauses)):x}",
         times=_times,
     )
 
@@ -54,10 +57,13 @@ def listing(path: str, file: File, text: str, clause_url: Url | None = None) -> 
 def _highlighted(path: str, text: str) -> list[Markup]:
     """Pygments closes its spans at the end of each line."""
     try:
-        lexer = get_lexer_for_filename(path, text, stripnl=False)
+        if language := _LANGUAGES.get(Path(path).suffix):
+            lexer = get_lexer_by_name(language, stripnl=False)
+        else:
+            lexer = get_lexer_for_filename(path, text, stripnl=False)
     except ClassNotFound:
         lexer = TextLexer(stripnl=False)
-    marked: str = highlight(text, lexer, HtmlFormatter(nowrap=True))
+    marked: str = highlight(text, lexer, _FORMATTER)
     return Markup(marked.removesuffix("\n")).split("\n")
 
 
