@@ -1,7 +1,7 @@
 // A port of two ops in CUDA, at any size. Build and judge it with
 //
 //     opconform header > opconform.h
-//     nvcc -shared -Xcompiler -fPIC FILE.cu -o port.so
+//     nvcc -arch=all-major -shared -Xcompiler -fPIC FILE.cu -o port.so
 //     opconform run --port port.so
 //
 // Leave out --use_fast_math, which flushes subnormals and makes division approximate.

@@ -1,8 +1,8 @@
 """Conforming Triton kernels for two ops, at any width. Judge with `opconform run --port FILE`.
 
 With no GPU, set TRITON_INTERPRET=1: Triton's interpreter then runs the kernels on the CPU, and the
-results are labelled emulated. These kernels pass there and compile for sm_80. They have not run on
-a GPU.
+results are labelled emulated. These kernels pass there and compile for sm_80, with Triton 3.4 or
+newer. They have not run on a GPU.
 """
 
 # mypy: allow-untyped-decorators
@@ -38,11 +38,17 @@ def store(pointers: tl.tensor, v: tl.tensor, mask: tl.tensor) -> None:
     tl.store(pointers, v, mask)
 
 
+# On a GPU, Triton's `/` is an approximation in FP32, and before Triton 3.6 `tl.div_rn` flushes
+# subnormals. An FP64 quotient, rounded to FP32, is always the IEEE 754 one.
+@triton.jit
+def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return (a.to(tl.float64) / b.to(tl.float64)).to(tl.float32)
+
+
 @triton.jit
 def div_kernel(y: tl.tensor, x: tl.tensor, size: tl.int64) -> None:
     i = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    # On a GPU, Triton's `/` is an approximation. div_rn is the IEEE 754 division.
-    store(y + i, tl.div_rn(load(y + i, i < size), load(x + i, i < size)), i < size)
+    store(y + i, divide(load(y + i, i < size), load(x + i, i < size)), i < size)
 
 
 @triton.jit
@@ -59,16 +65,22 @@ def rms_norm_kernel(
     i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     columns = tl.arange(0, COLUMNS)[None, :]
     squares = tl.zeros([ROWS, COLUMNS], tl.float32)
-    for start in range(0, width, COLUMNS):
+    # Not `for start in range(...)`, which Triton 3.4's interpreter cannot run with NumPy 2.4.
+    start = tl.zeros([], tl.int64)
+    while start < width:
         j = start + columns
         v = load(x + i * width + j, (i < rows) & (j < width))
         squares += v * v
-    r = tl.rsqrt(tl.div_rn(tl.sum(squares, 1)[:, None], tl.cast(width, tl.float32)) + eps)
-    for start in range(0, width, COLUMNS):
+        start += COLUMNS
+    mean = tl.sum(squares, 1)[:, None].to(tl.float64) / width
+    r = (1 / tl.sqrt(mean + eps)).to(tl.float32)
+    start = tl.zeros([], tl.int64)
+    while start < width:
         j = start + columns
         inside = (i < rows) & (j < width)
         v = load(x + i * width + j, inside)
         store(y + i * width + j, v * r * load(gamma + j, j < width), inside)
+        start += COLUMNS
 
 
 def div_inplace(y: Tensor, x: Tensor) -> None:

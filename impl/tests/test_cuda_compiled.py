@@ -69,6 +69,25 @@ def test_every_kernel_in_the_sources_is_checked():
     assert set(defined) == {kernel.name for kernel, _ in LAUNCHES}
 
 
+@pytest.mark.parametrize("name", sorted({kernel.name for kernel, _ in LAUNCHES}))
+def test_each_template_compiles(name):
+    """The short form of the test below, which `make old-toolkits` runs with other compilers."""
+    launch = max((pair for pair in LAUNCHES if pair[0].name == name), key=narrowness)
+    test_compiled_code(*launch, "sm_90")
+
+
+def narrowness(launch):
+    """The 16-bit dtypes and wide packs ask the most of a compiler and its headers."""
+    parameters = launch[0].parameters
+    return BF16 in parameters[1:], parameters[0] != 1, FP16 in parameters[1:]
+
+
+def test_the_emulation_compiles_with_these_headers():
+    x, y = np.full((1, 8), 3, BF16), np.empty((1, 8), FP16)
+    Ops(Host()).cast(x, y)
+    assert y.tolist() == [[3] * 8]
+
+
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize(("kernel", "block_x"), LAUNCHES, ids=[k.expression for k, _ in LAUNCHES])
 def test_compiled_code(kernel, block_x, architecture):

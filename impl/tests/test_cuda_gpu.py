@@ -86,6 +86,29 @@ def test_arrays_that_are_elsewhere_are_refused(cupy):
         refops.cuda.clamp(Array(4, FP32, device=1), 0, 1)
 
 
+def test_self_check_loads_a_kernel_and_launches_none(cupy):
+    loaded, load = [], cupy.RawModule
+    cupy.RawModule = lambda **given: loaded.append(given["path"]) or load(**given)
+    refops.cuda.self_check()
+    assert [Path(path).read_bytes()[:4] for path in loaded] == [b"\x7fELF"]
+    assert cupy.launched == []
+
+
+def test_a_gpu_that_nvrtc_does_not_know(cupy):
+    cupy.cuda.Device = lambda _: SimpleNamespace(compute_capability="10")
+    with pytest.raises(UnavailableError, match=r"(?s)cannot build and load.*gpu-architecture"):
+        refops.cuda.self_check()
+
+
+def test_a_driver_that_refuses_the_kernel(cupy):
+    def refuse(**_):
+        raise OSError("CUDA_ERROR_NO_BINARY_FOR_GPU")
+
+    cupy.RawModule = refuse
+    with pytest.raises(UnavailableError, match="load a kernel: CUDA_ERROR_NO_BINARY_FOR_GPU"):
+        refops.cuda.self_check()
+
+
 def test_no_driver(cupy):
     cupy.cuda.runtime.driverGetVersion = lambda: 0
     with pytest.raises(UnavailableError, match="no NVIDIA driver"):

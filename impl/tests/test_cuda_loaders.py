@@ -28,6 +28,8 @@ def empty_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def headers_forgotten():
     toolkit.include_folders.cache_clear()
+    yield
+    toolkit.include_folders.cache_clear()
 
 
 def test_a_build_is_made_once_for_its_settings_and_contents(empty_cache, tmp_path):
@@ -95,6 +97,15 @@ def test_no_headers(monkeypatch, headers_forgotten):
     monkeypatch.setattr(pathfinder, "find_nvidia_header_directory", lambda name: None)
     with pytest.raises(UnavailableError, match=r"no CUDA headers.*`cuda` extra"):
         Host().self_check()
+
+
+@pytest.mark.parametrize(("holder", "more"), [("cudart", []), ("nvcc", ["nvcc"])])
+def test_the_compilers_headers_are_added_only_if_the_runtimes_lack_crt(
+    monkeypatch, headers_forgotten, tmp_path, holder, more
+):
+    (tmp_path / holder / "crt").mkdir(parents=True)
+    monkeypatch.setattr(pathfinder, "find_nvidia_header_directory", lambda name: tmp_path / name)
+    assert [folder.name for folder in toolkit.include_folders()] == ["cudart", "cccl", *more]
 
 
 def test_no_cuda_packages(monkeypatch, headers_forgotten):

@@ -7,7 +7,11 @@ from typing import Any
 import numpy as np
 
 from refops.cuda import toolkit
-from refops.cuda.device import Argument, Array, Block, Device, Kernel, UnavailableError
+from refops.cuda.device import THREADS, Argument, Array, Block, Device, Kernel, UnavailableError
+from refops.dtypes import FP32
+
+# Its file includes every header that any kernel needs.
+_PROBE = Kernel("rms_norm", "rms_norm_backward", (4, FP32))
 
 
 @functools.cache
@@ -16,7 +20,8 @@ def _cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
-        raise UnavailableError(f"no CuPy ({error}): install opconform's `gpu` extra") from error
+        advice = "where there is a GPU, install opconform's `gpu` extra, or `gpu12` for CUDA 12"
+        raise UnavailableError(f"no CuPy ({error}): {advice}") from error
     runtime = cupy.cuda.runtime
     if not runtime.driverGetVersion():
         raise UnavailableError("no GPU: no NVIDIA driver is installed")
@@ -59,7 +64,11 @@ class Gpu(Device):
 
     def self_check(self) -> None:
         """Raise, saying why, if the kernels cannot run on a GPU of this machine."""
-        _cupy()
+        device = _current()
+        try:
+            _function(device, _PROBE, THREADS, False)
+        except Exception as error:  # NVRTC's, the driver's through CuPy, or the cache folder's
+            raise UnavailableError(f"cannot build and load a kernel: {error}") from error
 
     def address(self, array: Array) -> int:
         if not isinstance(array, _cupy().ndarray):

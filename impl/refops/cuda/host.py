@@ -42,10 +42,10 @@ WARP_ORDERS = {"alternate": (False, True), "ascending": (False, False), "descend
 def _run(command: Sequence[str], folder: Path) -> str:
     # A preloaded sanitizer is meant for the kernels, not for the compiler.
     environment = {**os.environ, "LD_PRELOAD": ""}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
     if done.returncode:
-        raise RuntimeError(f"{shlex.join(command)} failed:\n{done.stderr}")
-    return done.stdout
+        raise RuntimeError(f"{shlex.join(command)} failed:\n{done.stderr.decode(errors='replace')}")
+    return done.stdout.decode(errors="replace")
 
 
 def _flags(variable: str) -> list[str]:

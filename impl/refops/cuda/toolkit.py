@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from refops.cuda.cache import cached
 from refops.cuda.device import DEFINES, SOURCES, Kernel, UnavailableError
 
-INSTALL = "install opconform's `cuda` extra"
+INSTALL = "install opconform's `cuda` extra, or `cuda12` for CUDA 12"
 
 # Spelled out because the contract rests on them: subnormals are kept, and / and sqrt are IEEE's.
 NUMERICS = ("--ftz=false", "--prec-div=true", "--prec-sqrt=true")
-# Where there is a driver NVRTC has a cache of its own, and a hit there leaves the log empty.
-OPTIONS = ("--std=c++17", "--ptxas-options=--verbose", "--no-cache", *NUMERICS, *DEFINES)
+# Without this, NVRTC 13.0 takes a generic lambda for host code.
+LANGUAGE = ("--std=c++17", "--device-as-default-execution-space")
+OPTIONS = (*LANGUAGE, "--ptxas-options=--verbose", *NUMERICS, *DEFINES)
 
 
 class Binary(NamedTuple):
@@ -35,11 +36,13 @@ def _import(module: str, purpose: str) -> ModuleType:
 
 @functools.cache
 def include_folders() -> tuple[str, ...]:
-    pathfinder = _import("cuda.pathfinder", "CUDA headers")
-    folders = tuple(map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl")))
-    if None in folders:
+    find = _import("cuda.pathfinder", "CUDA headers").find_nvidia_header_directory
+    runtime, cccl = find("cudart"), find("cccl")
+    if None in (runtime, cccl):
         raise UnavailableError(f"no CUDA headers: {INSTALL}")
-    return folders
+    # CUDA 12's wheels keep crt/ with the compiler's headers.
+    crt = None if Path(runtime, "crt").is_dir() else find("nvcc")
+    return tuple(filter(None, (runtime, cccl, crt)))
 
 
 def version_header() -> Path:
@@ -54,9 +57,9 @@ def _call(function: str, *arguments: object) -> Any:
     return results
 
 
-def nvrtc_version() -> str:
+def nvrtc_version() -> tuple[int, ...]:
     try:
-        return "{}.{}".format(*_call("nvrtcVersion"))
+        return tuple(_call("nvrtcVersion"))
     except UnavailableError:
         raise
     except RuntimeError as error:
@@ -73,6 +76,9 @@ def _output(program: object, kind: str) -> bytes:
 def compile_for_gpu(kernel: Kernel, block_x: int, architecture: str) -> Binary:
     """Compile for an architecture such as "sm_80". CuPy's own compilation flushes subnormals."""
     options = [*OPTIONS, f"-DBLOCK_X={block_x}", f"--gpu-architecture={architecture}"]
+    version = nvrtc_version()
+    # From 12.9, NVRTC has a cache where there is a driver, and a hit there leaves the log empty.
+    options += ["--no-cache"] * (version >= (12, 9))
     includes = [f"-I{folder}" for folder in (SOURCES, *include_folders())]
     expression = kernel.expression.encode()
 
@@ -95,7 +101,7 @@ def compile_for_gpu(kernel: Kernel, block_x: int, architecture: str) -> Binary:
         finally:
             _call("nvrtcDestroyProgram", program)
 
-    settings = [kernel.expression, nvrtc_version(), *options]
+    settings = [kernel.expression, str(version), *options]
     label = f"{architecture}-{kernel.name}"
     folder = cached(label, settings, [*kernel.files, version_header()], build)
     symbol = (folder / "symbol").read_text()

@@ -8,10 +8,13 @@ from opconform import files
 from opconform.errors import UsageError
 from opconform.ports import header
 
+# With no -arch the driver must compile nvcc's PTX, which one older than nvcc cannot. `native` would
+# need a GPU at build time.
+NVCC = "nvcc -arch=all-major -shared -Xcompiler -fPIC port.cu -o port.so"
 _STARTERS = {
     "python": ("numpy_port.py", "port.py", None),
     "c": ("c_port.c", "port.c", "cc -O2 -shared -fPIC port.c -o port.so -lm"),
-    "cuda": ("cuda_port.cu", "port.cu", "nvcc -shared -Xcompiler -fPIC port.cu -o port.so"),
+    "cuda": ("cuda_port.cu", "port.cu", NVCC),
     "triton": ("triton_port.py", "port.py", None),
 }
 """The example, the name that it is given, and the command that builds it."""

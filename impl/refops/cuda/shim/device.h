@@ -1,4 +1,6 @@
 // What a .cu file needs in order to compile with g++. scheduler.cpp is the other half.
+#include <vector_functions.h>  // first: CUDA 12.0's 16-bit headers do not include it
+
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <math.h>
