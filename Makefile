@@ -1,25 +1,28 @@
 # PYTHON=python3.13 chooses the interpreter that .venv is made from.
 # VENV=DIR uses an environment of your own as it is, and installs nothing.
-# ARGS="..." is passed on by test, bench, peers, evidence and sanitize.
+# ARGS="..." is passed on by test, bench, peers, evidence, sanitize and gpu.
 PYTHON = python3
 VENV = .venv
 RUN = PYTHONPATH=tools:conformance/tests $(VENV)/bin/python -m
+INSTALL = $(RUN) pip install --quiet
 
 ifeq ($(VENV),.venv)
+# CuPy is large, and of use only with a GPU.
+BASE := .venv/has-conformance $(shell nvidia-smi -L >/dev/null 2>&1 && echo .venv/has-gpu)
 DEV = .venv/has-dev
 PEERS = .venv/has-peers
 endif
 
 .PHONY: conformance test lint install install-peers site serve bench peers evidence record clean
-.PHONY: sanitize suite-speed
+.PHONY: sanitize suite-speed gpu old-toolkits
 .NOTPARALLEL:
 
 # Verdicts in reports/results, coverage in reports/coverage.json, and the site in site/.
-conformance: install
+conformance: $(BASE)
 	$(RUN) pipeline
 
 # A test that needs PyTorch, JAX, ONNX Runtime or Chromium is skipped without it, and says so.
-test: conformance
+test: install conformance
 	$(RUN) pytest -q -n auto --maxprocesses 8 --dist loadfile -rfEs $(ARGS)
 
 lint: install
@@ -29,11 +32,11 @@ lint: install
 	$(VENV)/bin/lint-imports
 
 # From the reports that are there, without a new run.
-site: install
+site: $(BASE)
 	$(RUN) sitegen
 	$(RUN) mkdocs build --strict
 
-serve: install
+serve: $(BASE)
 	$(RUN) sitegen
 	$(RUN) mkdocs serve
 
@@ -47,12 +50,26 @@ evidence: install-peers
 	$(RUN) evidence $(ARGS)
 	$(RUN) mutation
 
-# The emulated CUDA kernels under ASan and UBSan, and compute-sanitizer if there is a GPU.
-sanitize: install
+# The emulated CUDA kernels under ASan and UBSan.
+sanitize: $(BASE)
 	$(RUN) sanitize $(ARGS)
 
+# The checks that need a GPU; STEP="..." chooses among them. It installs nothing, and where there is
+# no .venv it runs on PYTHON.
+GPU_PYTHON = $(if $(DEV),$(shell test -x .venv/bin/python && echo .venv/bin/python || echo $(PYTHON)),$(VENV)/bin/python)
+gpu:
+	PYTHONPATH="tools:impl:conformance$${PYTHONPATH:+:$$PYTHONPATH}" $(GPU_PYTHON) -m gpu $(STEP) $(ARGS)
+
+# Compiles each kernel with each set of packages in tools/toolkits, in an environment of its own.
+TOOLKITS = $(patsubst tools/toolkits/%.txt,.venv/toolkits/%/installed,$(wildcard tools/toolkits/*.txt))
+old-toolkits: $(TOOLKITS)
+	for folder in $(^D); do \
+	  PYTHONPATH=impl:conformance $$folder/bin/python -m pytest -q -rfEs -k 'not test_compiled_code' \
+	    impl/tests/test_cuda_compiled.py conformance/tests/test_triton_starter.py || exit; \
+	done
+
 # Updates the committed reports and docs/coverage-summary.md.
-record: install
+record: $(BASE)
 	$(RUN) pipeline.record
 
 # Keeps .venv and the recorded reports.
@@ -72,12 +89,21 @@ $(MADE_BY):
 	$(PYTHON) -m venv --clear .venv
 	touch $@
 
-.venv/has-dev: $(MADE_BY) pyproject.toml constraints.txt
-	$(RUN) pip install --quiet --constraint constraints.txt --editable '.[dev]'
+.venv/has-conformance .venv/has-gpu .venv/has-dev: .venv/has-%: $(MADE_BY) pyproject.toml constraints.txt
+	$(INSTALL) --constraint constraints.txt --editable '.[$*]'
 	touch $@
 
+# The pins, less those of NVIDIA's packages.
+.venv/constraints.txt: $(MADE_BY) constraints.txt
+	grep -Ev '^(cuda|nvidia)-' constraints.txt > $@
+
 # PyTorch's CUDA build pins NVIDIA's packages itself.
-.venv/has-peers: .venv/has-dev
-	grep -Ev '^(cuda|nvidia)-' constraints.txt > .venv/constraints.txt
-	$(RUN) pip install --quiet --constraint .venv/constraints.txt --editable '.[dev,peers]'
+.venv/has-peers: .venv/has-dev .venv/constraints.txt
+	$(INSTALL) --constraint .venv/constraints.txt --editable '.[dev,peers]'
+	touch $@
+
+.venv/toolkits/%/installed: tools/toolkits/%.txt .venv/constraints.txt
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	.venv/bin/python -m pip --python $(@D) install --quiet --no-compile --constraint .venv/constraints.txt \
+	  --requirement $< cuda-pathfinder filelock ml_dtypes platformdirs pytest
 	touch $@

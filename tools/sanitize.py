@@ -2,27 +2,23 @@
 
     python tools/sanitize.py [arguments of `opconform run`, such as --op cast]
 
-The emulation runs under AddressSanitizer and UBSan, once in each warp order. A GPU, if there is
-one, runs under each tool of compute-sanitizer.
+The emulation runs under AddressSanitizer and UBSan, once in each warp order. `make gpu` runs
+compute-sanitizer.
 """
 
 import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import refops.cuda
 from refops.cuda.device import UnavailableError
 
 FLAGS = "-g1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 # Python never frees everything, and the fibers have stacks of their own.
 ASAN_OPTIONS = "detect_leaks=0:detect_stack_use_after_return=0:abort_on_error=1"
-GPU_TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
-OPCONFORM = str(Path(sysconfig.get_path("scripts"), "opconform"))
 
 
 def _library(name: str) -> str:
@@ -56,7 +52,15 @@ def _on_host(order: str, arguments: Sequence[str]) -> str:
         variables = {**sanitized_environment(), "REFOPS_WARP_ORDER": order}
     except UnavailableError as reason:
         return f"not run: {reason}"
-    command = [OPCONFORM, "run", "--port", "refops.cuda.emulated", *arguments]
+    command = [
+        sys.executable,
+        "-m",
+        "opconform",
+        "run",
+        "--port",
+        "refops.cuda.emulated",
+        *arguments,
+    ]
     # The suite shows a dying port's last lines, which in ASan's report are only a legend.
     with tempfile.TemporaryDirectory() as folder:
         variables["ASAN_OPTIONS"] += f":log_path='{folder}/report'"
@@ -66,29 +70,12 @@ def _on_host(order: str, arguments: Sequence[str]) -> str:
     return verdict
 
 
-def _on_gpu(tool: str, arguments: Sequence[str]) -> str:
-    try:
-        refops.cuda.self_check()
-    except UnavailableError as reason:
-        return f"not run: {reason}"
-    program = shutil.which("compute-sanitizer")
-    if program is None:
-        return "not run: no compute-sanitizer on the PATH"
-    checker = [program, f"--tool={tool}", "--target-processes=all", "--error-exitcode=1"]
-    return _verdict([*checker, OPCONFORM, "run", "--port", "refops.cuda", *arguments], {})
-
-
 def main(arguments: Sequence[str]) -> int:
-    """0 if both emulated runs passed and no GPU run failed."""
-    host = {
-        f"emulated, ASan and UBSan, warps {order}": _on_host(order, arguments)
-        for order in ("ascending", "descending")
-    }
-    gpu = {f"GPU, compute-sanitizer {tool}": _on_gpu(tool, arguments) for tool in GPU_TOOLS}
-    for run, verdict in (host | gpu).items():
-        print(f"{run}: {verdict}")
-    gpu_failed = any(verdict.startswith("FAILED") for verdict in gpu.values())
-    return int(gpu_failed or set(host.values()) != {"passed"})
+    """0 if both runs passed."""
+    verdicts = {order: _on_host(order, arguments) for order in ("ascending", "descending")}
+    for order, verdict in verdicts.items():
+        print(f"emulated, ASan and UBSan, warps {order}: {verdict}")
+    return int(set(verdicts.values()) != {"passed"})
 
 
 if __name__ == "__main__":

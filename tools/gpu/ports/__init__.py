@@ -1,0 +1,1 @@
+"""Ports that only `make gpu` judges."""

@@ -1,0 +1,72 @@
+"""Parts that judge a port: our kernels, the front and the starters."""
+
+import shlex
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from gpu.parts import NotRun, Outcome, Part, Shell
+from opconform.cli.commands.init import NVCC
+from opconform.ops import OPS
+from opconform.report.results import Report
+from opconform.spec import label
+
+OPCONFORM = (sys.executable, "-m", "opconform")
+
+
+def judge(shell: Shell, port: str, options: Sequence[str], under: Sequence[str] = ()) -> Outcome:
+    path = shell.folder / "results.json"
+    code = shell.run([*under, *OPCONFORM, "run", "--port", port, "--json", path, *options])
+    if not path.exists():
+        raise NotRun(shell.last_line())
+    report = Report.read(path)
+    if report.declaration.unavailable:
+        raise NotRun(report.declaration.unavailable)
+    if report.declaration.runs_on in ("cpu", "emulated"):
+        raise NotRun(f"the port did not use the GPU: it ran as {report.declaration.runs_on!r}")
+    results = [result for result in report.results if result.op in report.declaration.ops]
+    counts = Counter(f"not run: {r.reason}" if r.status == "not_run" else r.status for r in results)
+    failures = [
+        f"{result.clause} [{label(result.dtypes)}]: {result.diagnosis or result.kind}"
+        for result in results
+        if result.status == "failed"
+    ]
+    if failures:
+        return Outcome("failed", "", dict(counts), failures)
+    if code:
+        return Outcome("not run", f"no verdict: exit status {code}", dict(counts))
+    return Outcome("passed", "", dict(counts))
+
+
+def clauses() -> dict[str, Part]:
+    ports = {"kernels": "refops.cuda", "front": "gpu.ports.front"}
+    return {
+        f"{name}.{op}": partial(judge, port=port, options=["--op", op, "--complete"])
+        for name, port in ports.items()
+        for op in OPS
+    }
+
+
+def _starter(shell: Shell, kind: str, port: str, build: Sequence[str | Path] = ()) -> Outcome:
+    for command in filter(None, [[*OPCONFORM, "init", kind], build]):
+        if shell.run(command):
+            return Outcome("failed", "it does not build", failures=shell.output()[-10:])
+    return judge(shell, port, [])
+
+
+def _pytorch(shell: Shell, op: str) -> Outcome:
+    """PyTorch does not promise the contract, so what it fails is a difference."""
+    outcome = judge(shell, "gpu.ports.pytorch", ["--op", op])
+    if outcome.status == "failed":
+        outcome.status = "differs"
+    return outcome
+
+
+def starters() -> dict[str, Part]:
+    return {
+        "triton": partial(_starter, kind="triton", port="port.py"),
+        "cuda": partial(_starter, kind="cuda", port="port.so", build=shlex.split(NVCC)),
+        **{f"pytorch.{op}": partial(_pytorch, op=op) for op in OPS},
+    }
