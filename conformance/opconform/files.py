@@ -20,7 +20,18 @@ import safetensors
 import safetensors.numpy
 
 from opconform.errors import UsageError
-from opconform.numerics.formats import Array
+from opconform.numerics.formats import BF16, E4M3, E5M2, Array
+
+_TENSOR_DTYPES: dict[str, Any] = {
+    **{f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
+    "F16": "f2",
+    "F32": "f4",
+    "F64": "f8",
+    "BOOL": "?",
+    "BF16": BF16.dtype,
+    "F8_E4M3": E4M3.dtype,
+    "F8_E5M2": E5M2.dtype,
+}
 
 T = TypeVar("T")
 _MOST_JSON_BYTES = 2**28
@@ -226,12 +237,15 @@ def read_json(path: Path, what: str, version: int, most_bytes: int) -> dict[str,
 def read_tensors(path: Path, most_bytes: int) -> tuple[dict[str, Array], dict[str, str]]:
     with _reported("read", path):
         _check_size(path, most_bytes)
-        with safetensors.safe_open(path, "numpy") as file:
-            try:
-                tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
-            except AttributeError:  # how safetensors says that NumPy lacks FP8
-                raise ValueError("it holds a dtype that the contract does not know") from None
-            return tensors, file.metadata() or {}
+        # The library's own reader for NumPy has no FP8.
+        found = dict(safetensors.deserialize(path.read_bytes()))
+        if strange := {each["dtype"] for each in found.values()} - _TENSOR_DTYPES.keys():
+            raise ValueError(f"it holds a dtype that the contract does not know: {min(strange)}")
+        tensors = {
+            name: np.frombuffer(each["data"], _TENSOR_DTYPES[each["dtype"]]).reshape(each["shape"])
+            for name, each in sorted(found.items())
+        }
+    return tensors, read_metadata(path)
 
 
 def read_metadata(path: Path) -> dict[str, str]:

@@ -9,7 +9,7 @@ import pytest
 
 from native import build, judged, opconform
 from opconform.cli.commands.init import examples
-from opconform.judging.properties import known_call
+from opconform.inputs.draw import known_call
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Selection
 from opconform.numerics.formats import BF16, FP16, FP32, bits_of

@@ -8,7 +8,7 @@ import pytest
 
 from native import build, judged, opconform
 from opconform.errors import UsageError
-from opconform.judging.properties import known_call
+from opconform.inputs.draw import known_call
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Selection
 from opconform.numerics.formats import FP32

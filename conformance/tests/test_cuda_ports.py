@@ -11,7 +11,7 @@ import pytest
 
 from native import HERE, build, judged, opconform
 from opconform.cli.commands.init import examples
-from opconform.judging.properties import known_call
+from opconform.inputs.draw import known_call
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Selection
 from opconform.numerics.formats import FP32

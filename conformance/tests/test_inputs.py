@@ -60,7 +60,7 @@ def kinds_in(call):
         for arg in (*call.op.inputs, *call.op.scalars)
         if call[arg.name] is not None
     ]
-    for _, block in compare(call, poisoned(call)) if call.first.size else ():
+    for _, block in compare(call, poisoned(call)) if call.elements else ():
         assert not np.any(block.unjudged)
         result = block.fmt.round(leading(block.value))
         # A bounded op may flush such a result, except in the clause on subnormals.
@@ -85,7 +85,7 @@ def test_special_values_stay_in_their_own_clauses_and_the_rest_in_the_domain(op,
     for clause in op.clauses.values():
         if clause.tier == "kernel" and clause.only(dtypes):
             found = set()
-            held = Property(clause, dtypes, big=False, seed=7)
+            held = Property(clause, dtypes, slow=True, seed=7)
             for call in map(held.call, held.listed[:: 1 + len(held.listed) // 40 * 4]):
                 found |= (kinds := kinds_in(call))
                 assert kinds & {"nan", "infinity"} or in_domain(call), clause.id
@@ -100,7 +100,7 @@ def cast_inputs(src, dst):
         call
         for c in clauses
         if c.shapes(c.op, (src, dst))
-        for call in calls(c, (src, dst), big=False)
+        for call in calls(c, (src, dst), slow=True)
     ]
     return np.concatenate([bits_of(call["src"]).ravel() for call in drawn])
 
@@ -148,7 +148,7 @@ def test_the_default_run_has_large_shapes(op):
 
 def test_the_strided_types_are_wider_and_narrower_than_each_other_under_both_compute_types():
     op = OPS["rms_norm_strided"]
-    assert len(set(op.dtypes + op.more_dtypes)) == 100
+    assert len(set(op.all_dtypes)) == 100
     wider = {
         (d[3], i, j) for d in op.dtypes for i in range(3) for j in range(3) if d[i].size > d[j].size
     }
@@ -172,9 +172,9 @@ def test_inputs_obey_the_limits(op):
             and clause.only(dtypes)
             and clause.shapes(op, dtypes)
         ):
-            held = Property(clause, dtypes, limits, big=False)
+            held = Property(clause, dtypes, limits, slow=True)
             for call in map(held.call, held.listed[::3]):
-                assert limits.admits(call.first.shape[op.width_axis]), clause.id
+                assert limits.admits(call.shape[op.width_axis]), clause.id
                 assert not any(
                     at % 32 for at in (*call.layout.offsets.values(), call.layout.shift or 0)
                 )

@@ -97,7 +97,7 @@ def test_shared_memory_that_is_full_is_found_before_it_is_touched(monkeypatch):
 
 def test_the_oracle_running_short_is_not_the_ports_fault(monkeypatch):
     def judge(call, outputs, real=violations.judge):
-        if call.first.size > 10**5:
+        if call.elements > 10**5:
             raise MemoryError
         return real(call, outputs)
 

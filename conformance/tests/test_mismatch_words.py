@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from opconform.inputs.draw import known_call
 from opconform.inputs.values import poison
-from opconform.judging.properties import known_call
 from opconform.judging.violations import wrong_value
 from opconform.numerics.formats import BF16, FP16, FP32
 from opconform.ops import OPS

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import torch
 
+from opconform.inputs.draw import known_call
 from opconform.judging.oracle import compare
-from opconform.judging.properties import known_call
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import FORMAT_OF, Array, wide
 from opconform.ops import OPS
@@ -65,7 +65,7 @@ def _cases(op: Op) -> list[tuple[Call, dict[str, torch.Tensor]]]:
 def fails(port: Port, op: str) -> bool:
     """Shapes beyond the port's limits, and dtypes that it turns down, are passed over."""
     for call, right in _cases(OPS[op]):
-        if not port.limits.admits(call.first.shape[call.op.width_axis]):
+        if not port.limits.admits(call.shape[call.op.width_axis]):
             continue
         outcome = port.call(call)
         if outcome.raised in ("unsupported", "error"):

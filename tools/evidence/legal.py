@@ -6,6 +6,7 @@ import io
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import fields
 
 from catalogue import Legal
 from opconform.judging.properties import Case, Property
@@ -29,8 +30,8 @@ class _Remembered(Property):
 
 
 @functools.lru_cache(maxsize=3)
-def _remembered(held: Property) -> Property:
-    return _Remembered(held.clause, held.dtypes, held.limits, held.seed, held.profile, held.big)
+def _remembered(prop: Property) -> Property:
+    return _Remembered(*(getattr(prop, each.name) for each in fields(prop)))
 
 
 class _Sharing(Runner):

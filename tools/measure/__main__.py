@@ -47,8 +47,8 @@ class Meter:
                     raise RuntimeError(f"{call.op.name} raised {outcome.message}")
 
             for clause, properties in _properties(port, chosen):
-                for held in properties:
-                    held.run(make)
+                for prop in properties:
+                    prop.run(make)
                 self.take(clause)
 
 
@@ -56,10 +56,10 @@ def _properties(port: Port, chosen: Selection) -> Iterable[tuple[str, list[Prope
     runner, library = Runner(port, chosen), port.declaration.kind == "library"
     found = defaultdict(list)
     for clause, dtypes in runner.items:
-        held = runner.property(clause, dtypes)
+        prop = runner.property(clause, dtypes)
         wanted = not library or clause.tier == "library" or clause.name in FRONT_CLAUSES
-        if wanted and held.listed:
-            found[clause.id].append(held)
+        if wanted and prop.listed:
+            found[clause.id].append(prop)
     return found.items()
 
 

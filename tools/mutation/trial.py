@@ -112,11 +112,11 @@ class Trials:
         return sorted(steps, key=lambda step: step.urgency)
 
     def _record(self, clause: Clause, dtypes: Dtypes) -> Iterator[Step]:
-        held, calls = Property(clause, dtypes, big=False), list[Call]()
+        prop, calls = Property(clause, dtypes, slow=True), list[Call]()
         if self.library and clause.tier == "kernel":
-            calls += map(held.call, held.listed[:_FRONT_CALLS])
-        elif held.listed:
-            held.run(calls.append)
+            calls += map(prop.call, prop.listed[:_FRONT_CALLS])
+        elif prop.listed:
+            prop.run(calls.append)
         for number, call in enumerate(calls):
             start = time.thread_time()
             outcome = self.port.call(call)

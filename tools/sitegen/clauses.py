@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from types import CodeType
 
+from opconform.inputs.draw import known_call
 from opconform.judging.display import describe_call
-from opconform.judging.properties import known_call
 from opconform.spec import Clause, Op, label
 from provenance import ROOT
 from sitegen.coverage import Coverage

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from opconform.inputs.draw import known_call
 from opconform.judging.display import describe_call, number, with_bits
 from opconform.judging.oracle import compare
-from opconform.judging.properties import known_call
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import BF16, FP16, FP32
 from opconform.spec import Call, Dtypes, Op

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from catalogue import FAULTS, LEGAL
+from opconform.inputs.draw import known_call
 from opconform.judging.oracle import compare
-from opconform.judging.properties import known_call
 from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import FP32, Array
 from opconform.ops import OPS

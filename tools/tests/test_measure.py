@@ -81,9 +81,9 @@ def test():
     with Port.in_process(library) as port:
         for clause, dtypes in Selection(list(ops), ["fp32"]).items(library=True):
             if clause.tier == "library" or clause.name == "formula":
-                held = Property(clause, dtypes, big=False)
-                for case in held.listed[:2]:
-                    assert port.call(held.call(case)).raised != "exception"
+                prop = Property(clause, dtypes, slow=True)
+                for case in prop.listed[:2]:
+                    assert port.call(prop.call(case)).raised != "exception"
 """
 
 

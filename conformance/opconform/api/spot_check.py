@@ -1,5 +1,6 @@
 """Judges one call on the porter's own data."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,16 +10,16 @@ import numpy as np
 
 from opconform.errors import UsageError
 from opconform.explain.diagnose import diagnose
-from opconform.inputs.values import poison
+from opconform.inputs.values import as_scalar, poison
 from opconform.judging.display import describe_mismatch, describe_type
 from opconform.judging.oracle import judge
-from opconform.numerics.arrays import to_numpy
+from opconform.numerics.arrays import shares_memory, to_numpy
 from opconform.numerics.blocks import blocks
 from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import FORMAT_OF, FORMATS, FP32, FP64, Array, Format, bits_of
 from opconform.numerics.fp_mode import default_mode
 from opconform.ops import find_op, unknown
-from opconform.spec import Arg, Args, Call, Dtypes, Op, label
+from opconform.spec import Arg, Args, Call, Dtypes, Op, Shape, label
 
 _DIAGNOSED_ELEMENTS = range(256, 2**20)
 """With fewer, a wrong explanation could fit by chance."""
@@ -44,14 +45,16 @@ def assert_conforms(op: str, inputs: Any, outputs: Any, *, depth: int | None = N
     definition = find_op(op)
     if depth is not None and not (isinstance(depth, int | np.integer) and depth >= 0):
         raise UsageError(f"depth must be a count of additions, not {depth!r}")
-    given = _named("input", [arg for arg in definition.args if arg.role != "out"], inputs)
-    found = _named("output", definition.outputs, outputs)
+    read = [arg for arg in definition.args if arg.role != "out"]
+    inputs, outputs = _named("input", read, inputs), _named("output", definition.outputs, outputs)
+    given, found = _numpy("input", read, inputs), _numpy("output", definition.outputs, outputs)
+    _refuse_shared_memory(inputs, outputs)
     call, results = _assemble(definition, given, found)
     call = replace(call, rules=Rules(any_data=not in_domain(call), depth=depth))
-    judgement, name = judge(call, results, share=True), f"{definition} [{label(call.dtypes)}]"
+    judgement, name = judge(call, results, utilisation=True), f"{definition} [{label(call.dtypes)}]"
     if judgement.mismatch:
-        known = diagnose(call, results) if call.first.size in _DIAGNOSED_ELEMENTS else None
-        hint = f"\n{known.about(call)}" if known else ""
+        known = diagnose(call, results) if call.elements in _DIAGNOSED_ELEMENTS else None
+        hint = f"\n{known.about(call.dtypes)}" if known else ""
         raise AssertionError(f"{name} does not conform: {describe_mismatch(call, judgement)}{hint}")
     if judgement.unjudged:
         raise NotJudged(
@@ -59,25 +62,24 @@ def assert_conforms(op: str, inputs: Any, outputs: Any, *, depth: int | None = N
             " There an intermediate can overflow, underflow can spoil r, an infinite input is left"
             " open, or a sum has more than 2¹⁸ terms and no depth is given."
         )
-    return judgement.share
+    return judgement.bound_utilisation
 
 
 def in_domain(call: Call) -> bool:
     """Whether a bounded op's non-zero inputs all have the magnitudes that its bound assumes."""
     op = call.op
-    for arg in (*op.inputs, *op.scalars) if op.bound else ():
-        if call[arg.name] is None:
-            continue
+    for arg in () if op.exact else op.operands:
         fmt = arg.format(call.dtypes)
-        end = 40 if arg.name == "eps" else op.domain
-        low = fmt.power_bits(max(-end, fmt.emin - fmt.precision + 1))
-        high = min(fmt.power_bits(min(end, fmt.emax + 1)), fmt.bits(fmt.max))
+        if call[arg.name] is None or not fmt.precision:
+            continue
+        low = fmt.power_bits(min(max(arg.domain[0], fmt.emin - fmt.precision + 1), fmt.emax))
+        high = min(fmt.power_bits(max(arg.domain[1], fmt.emin)), fmt.max_bits)
         bits = bits_of(np.atleast_1d(np.asarray(call[arg.name], fmt.dtype)))
         for index in blocks(bits.shape):
             size = bits[index] & (fmt.sign_bit - 1)
             if size.max() > high or (size - 1).min() < low - 1:  # a zero wraps round
                 return False
-    return bool(0 <= call.args.get("eps", 0) <= 1)
+    return True
 
 
 def _named(what: str, args: Sequence[Arg], given: Any) -> Args:
@@ -94,6 +96,10 @@ def _named(what: str, args: Sequence[Arg], given: Any) -> Args:
             raise UsageError(
                 f"the {what} {arg.name} is missing; the {what}s are {', '.join(names)}"
             )
+    return dict(given)
+
+
+def _numpy(what: str, args: Sequence[Arg], given: Args) -> Args:
     converted = {}
     for arg in args:
         try:
@@ -108,7 +114,10 @@ def _converted(arg: Arg, value: Any) -> Any:
     if value is None:
         return None
     if arg.role == "scalar":
-        return float(FP32.array(to_numpy(value).astype(np.float64).item()))
+        number = to_numpy(value).astype(np.float64).item()
+        if (scalar := as_scalar(number, arg.format(()))) != number and not arg.is_float:
+            raise ValueError(f"{value!r} is no {arg.typed}")
+        return scalar
     if arg.role == "dtype":
         name = str(getattr(value, "__name__", value)).lower().removeprefix("torch.")
         return FORMATS.get(name) or _format(arg.name, np.dtype(name))
@@ -127,30 +136,30 @@ def _format(name: str, dtype: np.dtype[Any]) -> Format:
 def _dtypes(op: Op, given: Args, found: Args) -> Dtypes:
     formats: dict[Any, Format] = {}
     for name, value in (*given.items(), *found.items()):
-        if value is not None and op.arg[name].role != "scalar":
+        if value is not None and isinstance(op.arg[name].typed, int):
             fmt = value if isinstance(value, Format) else _format(name, value.dtype)
             formats.setdefault(op.arg[name].typed, fmt)
-    narrowest_compute = FP64 if FP64 in (formats[0], formats.get(1)) else FP32
+    narrowest_compute = FP64 if FP64 in (formats.get(arg.typed) for arg in op.inputs) else FP32
     dtypes = tuple(formats.get(index, narrowest_compute) for index in range(len(op.type_names)))
-    if dtypes not in op.dtypes + op.more_dtypes:
+    if dtypes not in op.all_dtypes:
         raise UsageError(f"{op} is not defined for {label(dtypes)}")
     return dtypes
 
 
 def _assemble(op: Op, given: Args, found: Args) -> tuple[Call, dict[str, Array]]:
     """Checks shapes and dtypes, and folds any leading axes into rows."""
-    dtypes, shape = _dtypes(op, given, found), given[op.args[0].name].shape
-    if len(op.axes) == 2:
-        dims = (math.prod(shape[:-1]), shape[-1] if shape else 1)
-    elif len(dims := shape) != len(op.axes):
-        raise UsageError(f"x must have the axes {' × '.join(op.axes)}, and is {shape}")
+    dtypes, (sizes, leading) = _dtypes(op, given, found), _sizes(op, given, found)
 
     def fitted(arg: Arg, array: Array, error: type[Exception]) -> Array:
-        fmt, folded = arg.format(dtypes), tuple(dims[op.axes.index(axis)] for axis in arg.axes)
-        fits = array.shape == shape if arg.axes == op.axes else array.size == math.prod(folded)
+        fmt, folded = arg.format(dtypes), tuple(sizes[axis] for axis in arg.axes)
+        shape = (*leading, *folded[1:]) if arg.axes[0] == op.axes[0] else folded
+        # A vector may have any shape with as many elements.
+        fits = (
+            array.size == folded[0] if arg.axes[1:] == () != op.axes[1:] else array.shape == shape
+        )
         if not fits or array.dtype != fmt.dtype:
-            right = poison(fmt, shape if arg.axes == op.axes else folded)
-            raise error(f"{op}: {arg.name} is {describe_type(array)}, not {describe_type(right)}")
+            right = describe_type(poison(fmt, shape))
+            raise error(f"{op}: {arg.name} is {describe_type(array)}, not {right}")
         return array.reshape(folded)
 
     results = {
@@ -165,9 +174,40 @@ def _assemble(op: Op, given: Args, found: Args) -> tuple[Call, dict[str, Array]]
         elif arg.role == "out" and arg.name in results:
             # With no elements an output must stay as it was, which cannot be seen from here.
             result = results[arg.name]
-            args[arg.name] = poison(arg.format(dtypes), result.shape) if math.prod(dims) else result
+            args[arg.name] = (
+                poison(arg.format(dtypes), result.shape) if all(sizes.values()) else result
+            )
         elif arg.axes and args[arg.name] is not None:
             args[arg.name] = fitted(arg, args[arg.name], UsageError)
-            if arg.role == "inout" and np.shares_memory(args[arg.name], results[arg.name]):
-                raise UsageError(f"the input {arg.name} must be a copy from before the call")
-    return Call(op, dtypes, args), results
+    call = Call(op, dtypes, args)
+    call.check_sizes()
+    return call, results
+
+
+def _sizes(op: Op, given: Args, found: Args) -> tuple[dict[str, int], Shape]:
+    """The op's sizes, and the first argument's leading axes that make up the first of them."""
+    first = op.args[0]
+    shape, rest = given[first.name].shape or (1,), len(first.axes) - 1
+    if len(shape) != len(first.axes) and rest != 1:
+        raise UsageError(
+            f"{first.name} must have the axes {' × '.join(first.axes)}, and is {shape}"
+        )
+    leading = shape[: len(shape) - rest] if given[first.name].ndim else ()
+    sizes = dict(zip(first.axes, (math.prod(leading), *shape[len(shape) - rest :]), strict=True))
+    for arg in op.arrays:
+        array = given.get(arg.name, found.get(arg.name))
+        if array is not None and (unknown := set(arg.axes) - set(sizes)):
+            if array.ndim < len(arg.axes):
+                raise UsageError(f"{arg.name} must have the axis {min(unknown)}")
+            sizes = dict(zip(arg.axes[::-1], array.shape[::-1], strict=False)) | sizes
+    return sizes, leading
+
+
+def _refuse_shared_memory(inputs: Args, outputs: Args) -> None:
+    """A kernel that wrote to an input has destroyed what its output is to be judged by."""
+    for (name, array), (output, result) in itertools.product(inputs.items(), outputs.items()):
+        if array is not None and result is not None and shares_memory(array, result):
+            raise UsageError(
+                f"the input {name} shares memory with the output {output}, so it no longer holds"
+                " what the kernel read: pass a copy from before the call"
+            )

@@ -1,12 +1,15 @@
-"""Clauses that several ops share. Each function here adds its clauses to one op."""
+"""Clauses that several ops share. They go by the roles and axes of an op's arguments."""
 
-from opconform.clauses import claims, library, memory, sizes
+from opconform.clauses import bounded, claims, formula, library, memory, sizes, special_values
 from opconform.spec import Op
 
 
-def add_common(op: Op) -> None:
-    """The clauses that every op has, after its own."""
-    sizes.add(op)
-    memory.add(op)
-    library.add(op)
-    claims.add(op)
+def add_shared(op: Op) -> Op:
+    """Gives an op the clauses that every op has, except where it has its own of the same name."""
+    own, op.clauses = op.clauses, {}
+    formula.add(op)
+    op.clauses |= own
+    for module in (bounded, special_values, sizes, memory, library, claims):
+        module.add(op)
+    op.clauses |= own
+    return op

@@ -1,14 +1,12 @@
 """The exact ops that are one FP32 operation on two operands."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from opconform.clauses import pointwise
-from opconform.inputs import shapes, values
-from opconform.inputs.draw import ORDINARY, Draw
+from opconform.inputs import rows, shapes, values
+from opconform.inputs.draw import Draw
+from opconform.inputs.shapes import FAST_PATHS
+from opconform.inputs.values import ORDINARY, magnitudes, shortened
 from opconform.numerics.formats import Array, wide
-from opconform.numerics.intervals import Exact, Formula
 from opconform.spec import Call, Op
 
 _UNDO: dict[np.ufunc, np.ufunc] = {
@@ -16,12 +14,6 @@ _UNDO: dict[np.ufunc, np.ufunc] = {
     np.divide: np.multiply,
     np.add: np.subtract,
 }
-_PERIOD = 8
-"""Rows after which aimed values repeat, since solving for them is slow."""
-
-
-def reference(operation: np.ufunc) -> Callable[[Call], dict[str, Formula]]:
-    return lambda call: {"y": Exact(operation, *(call[arg.name] for arg in call.op.inputs))}
 
 
 def add(op: Op, operation: np.ufunc) -> None:
@@ -29,77 +21,83 @@ def add(op: Op, operation: np.ufunc) -> None:
 
     def aimed(draw: Draw, second: Array, target: Array, low: float, high: float) -> Call:
         """A call whose results are near `target`."""
-        fmt, seconds = draw.fmt(left), wide(second[:_PERIOD] if second.ndim > 1 else second)
-        return confined(draw, fmt.array(_UNDO[operation](target, seconds)), second, low, high)
+        return confined(draw, draw(left, _UNDO[operation](target, wide(second))), second, low, high)
 
     def confined(draw: Draw, first: Array, second: Array, low: float, high: float) -> Call:
         """A plain value replaces any of `first` whose result is not from `low` to `high`."""
-        fmt, rows = draw.fmt(left), len(first)
-        second = second[:rows] if second.ndim > 1 else second
         firsts, seconds = wide(first), wide(second)
         result = np.abs(operation(firsts, seconds))
         fit = (np.abs(firsts) >= low) & np.isfinite(firsts) & (result >= low) & (result <= high)
-        plain = 1.0 if operation is np.multiply else -seconds
-        args = {left: values.blend(fit, first, fmt.array(plain)), right: second}
-        return draw.call(**{name: values.repeated(a, draw.shape(name)) for name, a in args.items()})
+        plain = draw.fmt(left).array(1.0 if operation is np.multiply else -seconds)
+        return draw.call(**{left: values.blend(fit, first, plain), right: second})
 
-    def period(draw: Draw) -> shapes.Shape:
-        return min(draw.dims[0], _PERIOD), draw.dims[1]
-
-    @op.clause(paths=2)
+    @op.clause(large_shape_variants=2)
     def final_rounding(draw: Draw) -> Call:
         """The FP32 result is rounded once, to nearest with ties to even."""
-        smaller = (-26, 0) if operation is np.add else (-10, -3)
-        args = draw.windows({left: ORDINARY, right: draw.cycle(ORDINARY, smaller)})
-        short = {name: values.shortened(draw.rng, draw.fmt(name), a) for name, a in args.items()}
-        fmt = draw.fmt(left)
-        return confined(draw, short[left], short[right], fmt.min_normal, fmt.max)
-
-    @op.clause(shapes=shapes.joined(shapes.spread, shapes.listed((256, 256))))
-    def range(draw: Draw) -> Call:
-        """The result is as exact at the ends of the dtype's normal range as in the middle."""
-        fmt = draw.fmt(left)
-        first, second = draw.of(left, values.normals), draw.of(right, values.normals)
-        if draw.turn % 3 == 2:
-            target = wide(values.normals(draw.rng, fmt, period(draw)))
-            return aimed(draw, second, target, fmt.min_normal, fmt.max)
-        second = draw.cycle(second, draw.between(right, -1, 1), second)
+        fmt, smaller = draw.fmt(left), (-26, 0) if operation is np.add else (-10, -3)
+        first = draw(left, shortened(values.ordinary))
+        second = draw(right, shortened(magnitudes(*draw.variant(ORDINARY, smaller))))
         return confined(draw, first, second, fmt.min_normal, fmt.max)
 
-    @op.clause(big=shapes.fast_paths, paths=3)
+    @op.clause(shapes=shapes.joined(shapes.spread, shapes.listed((256, 256))), dense=True)
+    def range(draw: Draw) -> Call:
+        """The result is as exact at the ends of the dtype's normal range as in the middle."""
+        fmt, anywhere = draw.fmt(left), draw(left, values.normals)
+        spread = draw.variant("both operands", "the first operand", "the result")
+        second = draw(right, magnitudes(-1, 1) if spread == "the first operand" else values.normals)
+        if spread == "the result":
+            return aimed(draw, second, wide(anywhere), fmt.min_normal, fmt.max)
+        return confined(draw, anywhere, second, fmt.min_normal, fmt.max)
+
+    @op.clause(**FAST_PATHS)
     def overflow(draw: Draw) -> Call:
         """A result that rounds past the dtype's greatest value is infinite, and no other is."""
-        fmt, shape = draw.fmt(left), period(draw)
-        near = 1 + draw.rng.integers(-4, 5, shape) * fmt.u / 2
-        factor = np.where(draw.rng.random(shape) < 0.5, near, 2 ** draw.rng.uniform(0, 2, shape))
-        target = fmt.max * factor * draw.rng.choice([-1, 1], shape)
+        fmt, shape = draw.fmt(left), draw.shape(left)
+        near = 1 + draw.integers(-4, 5, shape) * fmt.u / 2
+        factor = np.where(draw.flags(0.5, shape), 2 ** draw.uniform(0, 2, shape), near)
         top = (fmt.emax - fmt.precision - 1, fmt.emax + 1)
-        window = top if operation is np.add else draw.cycle((-3, 3), (fmt.emin, fmt.emax + 1))
-        second = values.shortened(draw.rng, fmt, draw.between(right, *window))
+        window = top if operation is np.add else draw.variant(ORDINARY, (fmt.emin, fmt.emax + 1))
+        second = draw(right, shortened(magnitudes(*window)))
+        target = fmt.max * factor * draw.picks([1, -1], shape)
         return aimed(draw, second, target, fmt.min_normal, np.inf)
 
-    @op.clause(big=shapes.fast_paths, paths=3)
+    def subnormal_targets(draw: Draw) -> Array:
+        """Halves of the least subnormal are the ties."""
+        factors = draw.picks([0.5, 1, 2], draw.shape(left))
+        return np.asarray(wide(draw(left, values.subnormals)) * factors)
+
+    @op.clause(**FAST_PATHS)
     def subnormals(draw: Draw) -> Call:
         """Subnormal operands and results are kept, and round like any others."""
-        fmt, shape = draw.fmt(left), period(draw)
-        # Halves of the least subnormal are the ties. Normal targets need subnormal operands.
-        target = wide(values.subnormals(draw.rng, fmt, shape)) * draw.rng.choice([0.5, 1, 2], shape)
+        fmt, target = draw.fmt(left), subnormal_targets(draw)
         bottom = (fmt.emin, fmt.emin + 2) if operation is np.add else (-fmt.precision, 6)
-        second = values.shortened(draw.rng, fmt, draw.between(right, *bottom))
-        if draw.turn % 2 == 0:
-            tiny = values.subnormals(draw.rng, fmt, draw.shape(right)[-1:])
-            second = values.blend(draw.rng.random(tiny.shape) < 0.3, tiny, second)
-            target *= draw.rng.choice([1, 2.0**fmt.precision], shape)
-        return aimed(draw, second, target, 0.0, fmt.max)
+        second = shortened(magnitudes(*bottom))
+        if draw.variant(True, False):  # a subnormal second operand, with results of any size
+            second = values.sprinkled(values.subnormals, among=second)
+            target *= draw.picks([1, 2.0**fmt.precision], target.shape)
+        return aimed(draw, draw(right, second), target, 0.0, fmt.max)
 
-    @op.clause(big=shapes.fast_paths, paths=3)
+    if operation is not np.add:  # whose subnormal results are exact
+
+        @op.clause(large_shape_variants=2)
+        def subnormal_rounding(draw: Draw) -> Call:
+            """A subnormal result that is not flushed to zero is rounded to nearest, with ties to
+            even. So this holds for hardware that waives `subnormals` too."""
+            fmt = draw.fmt(left)
+            # The first operand is the target scaled up by this, which makes it normal.
+            up = fmt.precision + 1
+            window = (up, up + 2) if operation is np.divide else (-up - 2, -up)
+            second = draw(right, shortened(magnitudes(*window), draw.variant(1, None)))
+            first = draw(left, _UNDO[operation](subnormal_targets(draw), wide(second)))
+            first = values.blend(values.is_normal(wide(first), fmt), first, draw(left))
+            return draw.call(**{left: first, right: second}).ruled(flush=True)
+
+    @op.clause(**FAST_PATHS)
     def signed_zero(draw: Draw) -> Call:
         """The sign of a zero result follows IEEE 754."""
-        names = [left] if operation is np.divide else [left, right]
-        args = draw.columns(values.zeros, names)
-        if operation is np.add and draw.turn % 4 == 2:
-            args[left] = draw.full(left, -wide(args[right]))
+        args = rows.in_columns(
+            draw, values.zeros, [left, right][: 1 + (operation is not np.divide)]
+        )
+        if operation is np.add and draw.variant(False, False, True, False):
+            args[left] = -wide(args[right])
         return draw.call(**args)
-
-    pointwise.add_nan(op)
-    pointwise.add_infinity(op, "An infinite operand gives what IEEE 754 gives, which may be NaN.")

@@ -1,64 +1,122 @@
-"""Clauses on magnitudes for the bounded ops. Each op gives the windows that suit its formula."""
+"""Clauses on magnitudes and on exact results, for the bounded ops.
+
+An op may give the windows of magnitude that suit its formula.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from opconform.inputs import shapes
-from opconform.inputs.draw import Draw, Window, ruled
+from opconform.inputs import shapes, values
+from opconform.inputs.draw import Draw
+from opconform.inputs.shapes import FAST_PATHS
 from opconform.numerics.formats import FP16
 from opconform.spec import Args, Call, Dtypes, Op
+from opconform.spec.arguments import Window
 
 Windows: TypeAlias = Mapping[str, Window]
 
 TINY: Window = (-24, -13)
 """FP16's subnormals and its first binade."""
+_NEVER_EXACT = {"divide", "mean", "running_mean", "sqrt", "rsqrt", "exp", "log", "tanh", "erf"}
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def _drawn(draw: Draw, windows: Windows, subnormal: bool = False) -> Args:
-    args = draw.windows(windows, subnormal)
-    return args | ({"eps": draw.pick(0.0, 2.0**-40)} if "eps" in draw.op.arg else {})
+def power_of_two(exponent: int) -> str:
+    return f"2{exponent}".translate(_RAISED).replace("²", "2", 1) if exponent else "1"
 
 
-def add(
-    op: Op,
-    fp16_range: Sequence[Windows],
-    overflowing: Sequence[Windows],
-    tiny: Sequence[Windows],
-    then: Callable[[Draw, Args], Args] = lambda draw, args: args,
-) -> None:
-    """`fp16_range` must keep an FP16 output finite. `then` has the last word on subnormals."""
-    names = [arg.name for arg in (*op.inputs, *op.scalars) if arg.name != "eps"]
-    end = op.domain
+def _fp16_output(op: Op) -> Callable[[Dtypes], bool]:
+    return lambda dtypes: op.outputs[0].format(dtypes) is FP16
+
+
+def add_range(op: Op, fp16: Sequence[Windows] = ({},), **fixed: values.Values) -> None:
+    """The windows in `fp16` keep an FP16 output finite, whatever the other arguments are."""
+    free = [arg for arg in op.operands if arg.is_float and arg.name not in fixed]
+    low, high = free[0].domain
 
     def anywhere(draw: Draw) -> Windows:
-        middle = int(draw.rng.integers(-end, end - 4))
-        options = [(-end, end), (-end, 2 - end), (end - 2, end), (middle, middle + 4)]
-        alike = draw.cycle(*options, None, None, None)
-        return {name: alike or draw.pick(*options) for name in names}
-
-    def fp16_output(dtypes: Dtypes) -> bool:
-        return op.outputs[0].format(dtypes) is FP16
-
-    power = str(end).translate(str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹"))
+        middle = draw.integer(low, max(high - 4, low + 1))
+        options = [(low, high), (low, low + 2), (high - 2, high), (middle, middle + 4)]
+        alike = draw.variant(*options, None, None, None)
+        return {arg.name: _inside(alike or draw.pick(*options), arg.domain) for arg in free}
 
     @op.clause(
-        f"The bound holds for every normal input of magnitude 2⁻{power} to 2{power}.",
+        f"The bound holds for every normal input of magnitude {power_of_two(low)} to"
+        f" {power_of_two(high)}.",
         shapes=shapes.joined(shapes.spread, shapes.spread),
-        paths=2,
+        large_shape_variants=2,
     )
     def range(draw: Draw) -> Call:
-        if not fp16_output(draw.dtypes):
-            return draw.call(**_drawn(draw, anywhere(draw)))
-        # What the table leaves out is free: it cannot make the output overflow.
-        return draw.call(**_drawn(draw, {**anywhere(draw), **draw.cycle(*fp16_range)}))
+        finite = draw.variant(*fp16) if _fp16_output(op)(draw.dtypes) else {}
+        return draw.call(**draw.windows({**anywhere(draw), **finite}), **fixed)
 
-    @op.clause(only=fp16_output, big=shapes.fast_paths, paths=3)
+
+def _inside(window: Window, domain: Window) -> Window:
+    low = min(max(window[0], domain[0]), domain[1] - 1)
+    return low, max(min(window[1], domain[1]), low + 1)
+
+
+def add_overflow(op: Op, windows: Sequence[Windows]) -> None:
+    @op.clause(only=_fp16_output(op), **FAST_PATHS)
     def overflow(draw: Draw) -> Call:
         """An FP16 result that rounds past 65,504 is infinite, and no other is."""
-        return draw.call(**draw.windows(draw.cycle(*overflowing)))
+        return draw.call(**draw.windows(draw.variant(*windows)))
 
-    @op.clause(only=lambda dtypes: FP16 in dtypes, big=shapes.fast_paths, paths=3)
+
+def add_subnormals(
+    op: Op,
+    windows: Sequence[Windows],
+    then: Callable[[Draw, Args], Args] = lambda draw, args: args,
+    **fixed: values.Values,
+) -> None:
+    """`then` has the last word on the arguments."""
+
+    @op.clause(only=lambda dtypes: FP16 in dtypes, **FAST_PATHS)
     def subnormals(draw: Draw) -> Call:
         """FP16 loads and stores keep subnormals."""
-        args = then(draw, _drawn(draw, draw.cycle(*tiny), subnormal=True))
-        return ruled(draw.call(**args), flush=False)
+        args = then(draw, draw.windows(draw.variant(*windows), subnormal=True))
+        return draw.call(**args, **fixed).ruled(flush=False)
+
+
+def add_subnormal_rounding(op: Op, variants: Sequence[Args]) -> None:
+    """Each variant has normal values that give subnormal FP16 results."""
+
+    @op.clause(only=_fp16_output(op), large_shape_variants=len(variants))
+    def subnormal_rounding(draw: Draw) -> Call:
+        """A subnormal FP16 result that is not flushed to zero is rounded to nearest, with ties to
+        even. So this holds for hardware that waives `subnormals` too."""
+        return draw.call(**draw.variant(*variants))
+
+
+def short(low: int, high: int, bits: int | None = None) -> values.Values:
+    return values.shortened(values.magnitudes(low, high), bits)
+
+
+def add(op: Op) -> None:
+    floats = [arg for arg in op.operands if arg.is_float]
+    if op.exact or not floats:
+        return
+    add_range(op)
+    tiny = {arg.name: TINY for arg in floats if arg.axes and arg.domain[0] <= TINY[0]}
+    add_subnormals(op, [tiny, *({name: TINY} for name in tiny)])
+
+    if op.width in op.summed_axes:
+        summed = next(arg.name for arg in op.inputs if op.width in arg.axes)
+
+        @op.clause(shapes=shapes.widths, large_shapes=shapes.wide_rows)
+        def sparse_rows(draw: Draw) -> Call:
+            """Every element of a row counts in its sums, wherever it lies."""
+            count = min(draw.variant(200, 0, 30), draw.width // 4)
+            return draw.call(**{summed: draw.thinned(summed, draw(summed), count)})
+
+    if not any(term.step in _NEVER_EXACT for term in op.steps):
+
+        @op.clause(large_shapes=shapes.fast_paths, large_shape_variants=4)
+        def exact_results(draw: Draw) -> Call:
+            """Where no step can round, the result is one value, and a tie goes to even."""
+            precision = min(op.outputs[0].format(draw.dtypes).precision or 8, 11)
+            half = (precision + 3) // 2
+            first, others = draw.variant((half, half), (precision, 2), (None, None), (2, 2))
+            windows = [draw.within(arg.name, _inside((-1, 2), arg.domain)) for arg in floats]
+            drawn = map(values.shortened, windows, [first, *[others] * len(floats)])
+            return draw.call(**{arg.name: each for arg, each in zip(floats, drawn, strict=True)})

@@ -8,7 +8,9 @@ import numpy as np
 
 from opconform.inputs import shapes
 from opconform.inputs.draw import Draw
-from opconform.spec import Arg, Call, Layout, Op
+from opconform.inputs.shapes import Own
+from opconform.spec import Arg, Call, Layout, Op, Shape
+from opconform.spec.op import Shapes
 from opconform.spec.striding import Striding
 
 _OTHER_THREADS = 3
@@ -30,7 +32,7 @@ def _stridings(arg: Arg) -> list[Striding]:
 def _mixed(draw: Draw, arg: Arg) -> Striding:
     rank, steps = len(arg.axes), (1, 1, 2, 3, -1, -2, *[0] * (arg.role == "in"))
     return Striding(
-        tuple(draw.rng.permutation(rank).tolist()),
+        tuple(draw.permutation(rank).tolist()),
         tuple(draw.pick(*steps) for _ in range(rank)),
         tuple(draw.pick(0, 1, 8) for _ in range(rank)),
     )
@@ -57,20 +59,22 @@ def _add_strided(op: Op) -> None:
     alone = [{name: striding} for name, each in options.items() for striding in each]
     variants = [*together, *alone, None, None, None]
 
-    def repeated(count: int, *sizes: shapes.Shape) -> shapes.Shapes:
-        return shapes.listed(*(shapes.fold(op, size, 1) for size in sizes for _ in range(count)))
+    def repeated(count: int, *sizes: Shape) -> Shapes:
+        return shapes.listed(
+            *(Own(shapes.fold(op, size, 1)) for size in sizes for _ in range(count))
+        )
 
     @op.clause(
         tier="strided",
         # With a square, a transpose that is ignored gives wrong values and no error.
         shapes=repeated(len(variants), (6, 33), (8, 8), (4, 256), (1, 16)),
-        big=shapes.joined(repeated(len(variants), (132, 1031)), repeated(2, (258, 4096))),
+        large_shapes=shapes.joined(repeated(len(variants), (132, 1031)), repeated(2, (258, 4096))),
     )
     def strided(draw: Draw) -> Call:
         """Any array may have padded rows, steps or transposed axes, and an input may be broadcast.
         What lies between the elements is not written, and does not affect the result."""
-        if variant := draw.cycle(*variants):
-            return _with_strides(draw, replace(draw, turn=0).call(), variant)  # no array left out
+        if variant := draw.variant(*variants):
+            return _with_strides(draw, draw.whole_call(), variant)
         return _with_strides(draw, draw.call(), {arg.name: _mixed(draw, arg) for arg in op.arrays})
 
 
@@ -79,21 +83,22 @@ def _add_concurrent(op: Op) -> None:
     @op.clause(
         tier="concurrent",
         shapes=shapes.listed((4, 64), (6, 1024), (16, 515), (16, 515)),
-        big=shapes.listed((64, 4096), (64, 4096), (2, 65536), (2048, 128)),
+        large_shapes=shapes.listed((64, 4096), (64, 4096), (2, 65536), (2048, 128)),
         any_shape=False,
     )
     def concurrent(draw: Draw) -> Call:
         """A call gives its own result while other threads call the op on other data, of the same
         shape or another. On a GPU each thread has its own stream."""
+        shape = tuple(draw.sizes.values())
 
-        def scaled(first: float, width: float) -> shapes.Shape:
+        def scaled(first: float, width: float) -> Shape:
             factors = {0: first, op.width_axis: width}
-            dims = (math.ceil(n * factors.get(axis, 1)) for axis, n in enumerate(draw.dims))
-            return draw.limits.fit(tuple(dims), op.width_axis)
+            dims = (math.ceil(n * factors.get(axis, 1)) for axis, n in enumerate(shape))
+            return shapes.related(op, draw.limits.fit(tuple(dims), op.width_axis))
 
         different = [scaled(1, 1.5), scaled(1, 0.5), scaled(1.5, 0.75)]
-        beside = draw.cycle([draw.dims] * _OTHER_THREADS, different)
-        return replace(replace(draw, turn=0).call(), layout=Layout(concurrent=beside))
+        beside = draw.variant([shape] * _OTHER_THREADS, different)
+        return replace(draw.whole_call(), layout=Layout(concurrent=beside))
 
 
 def add(op: Op) -> None:

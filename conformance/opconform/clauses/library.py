@@ -1,41 +1,46 @@
 """Clauses for a library, whose tensors carry shape and dtype: errors, resizing and overlap."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opconform.clauses.sizes import empty_shapes
+from opconform.clauses.sizes import empty_axes, empty_shapes
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
-from opconform.inputs.shapes import Shape
-from opconform.numerics.formats import BF16, FLOATS, FP16, FP32, FP64, INT8, Array, Format
-from opconform.spec import Aim, Arg, Call, Layout, Misuse, Op
+from opconform.numerics.formats import FLOATS, INT8, Array, Format
+from opconform.spec import Arg, Call, Layout, Misuse, Op, Shape
+from opconform.spec.op import Shapes
 
 _SMALL = shapes.listed((2, 4), (6, 8), (4, 6))
 
 
-def _calls(count: int, of: shapes.Shapes = _SMALL) -> shapes.Shapes:
+def _calls(count: int, of: Shapes = _SMALL) -> Shapes:
     """Enough calls to go through `count` variants."""
     return lambda op, dtypes: list(itertools.islice(itertools.cycle(of(op, dtypes)), count))
 
 
-def _whole(draw: Draw) -> Call:
-    """A call that leaves no optional argument out."""
-    return replace(draw, turn=0).call()
+def clause(op: Op, count: int, of: Shapes = _SMALL, **options: Any) -> Any:
+    return op.clause(tier="library", shapes=_calls(count, of), any_shape=False, **options)
+
+
+def misused(draw: Draw, misuses: Sequence[Misuse]) -> Call:
+    """An op whose arguments cannot be misused in this way gets a well-formed call."""
+    return replace(draw.whole_call(), misuse=draw.variant(*misuses or [None]))
 
 
 def _filled(fmt: Format, shape: Shape) -> Array:
     return np.full(shape, 3, fmt.dtype)
 
 
-def _other_shapes(shape: Shape, keep_size: bool) -> list[Shape]:
+def _other_shapes(shape: Shape, keep_size: bool, fixed: Sequence[int] = ()) -> list[Shape]:
     """One more and one fewer along each axis, shapes that would broadcast, and no elements."""
     options = [
         (*shape[:axis], length, *shape[axis + 1 :])
         for axis, size in enumerate(shape)
+        if axis not in fixed
         for length in (size + 1, max(size - 1, 0), 1, 2 * size, 0)
     ]
     options += [shape[::-1], (int(np.prod(shape)),)] if keep_size else []
@@ -56,14 +61,15 @@ def _misfits(draw: Draw, name: str) -> list[Array | None]:
 def add(op: Op) -> None:
     first, *others = op.inputs
     outputs = [arg.name for arg in op.args if arg.role == "out"]
-    vectors = [arg for arg in others if arg.axes != op.axes]
+    vectors = [arg for arg in others if arg.axes == (op.width,) != first.axes]
     summed_into = [arg for arg in vectors if arg.role == "inout"]
-
-    def clause(count: int, of: shapes.Shapes = _SMALL, **options: Any) -> Callable[[Aim], Aim]:
-        return op.clause(tier="library", shapes=_calls(count, of), any_shape=False, **options)
 
     def partner(arg: Arg) -> str:
         return next(other.name for other in op.inputs if other.typed == arg.typed)
+
+    def own_axes(arg: Arg) -> list[int]:
+        """Along these, another length may only make another well-formed call."""
+        return [place for place, axis in enumerate(arg.axes) if axis not in first.axes]
 
     def wrong_shapes(draw: Draw, args: Sequence[Arg]) -> list[Misuse]:
         return [
@@ -72,21 +78,21 @@ def add(op: Op) -> None:
                 (arg.name,) if arg in vectors else (arg.name, first.name),
             )
             for arg in args
-            for shape in _other_shapes(draw.shape(arg.name), arg not in vectors)
+            for shape in _other_shapes(draw.shape(arg.name), arg.axes == first.axes, own_axes(arg))
         ]
 
     def wrong_dtypes(draw: Draw, args: Sequence[Arg]) -> list[Misuse]:
         return [
             Misuse({arg.name: _filled(fmt, draw.shape(arg.name))}, (arg.name, partner(arg)))
             for arg in args
-            if partner(arg) != arg.name
+            if partner(arg) != arg.name and isinstance(arg.typed, int)
             for fmt in _other_formats(draw.fmt(arg.name))
         ]
 
     def integers(draw: Draw) -> list[Misuse]:
         """INT8 for each type parameter in turn."""
         misuses, of_output = [], ("dtype", *outputs) if op.own_output_type else ()
-        for typed in dict.fromkeys(arg.typed for arg in op.inputs):
+        for typed in dict.fromkeys(arg.typed for arg in op.inputs if arg.is_float):
             names = [arg.name for arg in op.inputs if arg.typed == typed]
             passed = {name: _filled(INT8, draw.shape(name)) for name in names}
             misuses.append(Misuse(passed, (*names, *of_output)))
@@ -94,55 +100,42 @@ def add(op: Op) -> None:
             misuses.append(Misuse({"dtype": INT8}, (*of_output, first.name)))
         return misuses
 
-    def misused(draw: Draw, misuses: Sequence[Misuse]) -> Call:
-        return replace(_whole(draw), misuse=draw.cycle(*misuses))
-
     def floats(dtypes: Sequence[Format]) -> bool:
         return INT8 not in dtypes
 
     if read_only := [arg for arg in others if arg not in summed_into]:
 
-        @clause(20)
+        @clause(op, 20)
         def shape_mismatch(draw: Draw) -> Call:
             """Inputs whose shapes do not fit, such as a vector without D elements, are an error
             that names the op and the argument, and leaves every argument as it was."""
             return misused(draw, wrong_shapes(draw, read_only))
 
-        @clause(6)
+        @clause(op, 6)
         def dtype_mismatch(draw: Draw) -> Call:
             """Inputs whose dtypes should agree and do not are an error that names the op and the
             argument, and leaves every argument as it was."""
             return misused(draw, wrong_dtypes(draw, read_only))
 
-    @clause(3, only=floats)
+    @clause(op, 3, only=floats)
     def unsupported_dtype(draw: Draw) -> Call:
         """INT8 where a float belongs is an error that names the op and the argument, and leaves
         every argument as it was."""
         return misused(draw, integers(draw))
 
-    if "compute" in op.arg:
-
-        @clause(3)
-        def compute_type(draw: Draw) -> Call:
-            """A `compute` of 16 bits, or of FP32 beside an FP64 input, is an error."""
-            wide_inputs = [arg.name for arg in op.inputs if draw.fmt(arg.name) is FP64]
-            narrow = [FP16, BF16, FP32] if wide_inputs else [FP16, BF16]
-            blame = ("compute", *wide_inputs)
-            return misused(draw, [Misuse({"compute": fmt}, blame) for fmt in narrow])
-
     if vectors:
 
-        @clause(9)
+        @clause(op, 9)
         def vector_shape(draw: Draw) -> Call:
             """A vector may have any shape with D elements."""
-            call, width = _whole(draw), draw.dims[op.width_axis]
-            shape = draw.cycle((1, width), (width, 1), (1, 1, width), (2 - width % 2, -1))
+            call, width = draw.whole_call(), draw.width
+            shape = draw.variant((1, width), (width, 1), (1, 1, width), (2 - width % 2, -1))
             passed = {arg.name: call[arg.name].reshape(shape) for arg in vectors}
             return replace(call, misuse=Misuse(passed))
 
     if summed_into:
 
-        @clause(9)
+        @clause(op, 9)
         def never_resized(draw: Draw) -> Call:
             """An argument that is added to is never resized: a mismatch is an error."""
             absent = [Misuse({arg.name: None}, (arg.name,)) for arg in summed_into]
@@ -155,30 +148,30 @@ def add(op: Op) -> None:
             misfits = [{name: misfit} for name in outputs for misfit in _misfits(draw, name)]
             return misused(draw, [Misuse(passed) for passed in [dict.fromkeys(outputs), *misfits]])
 
-        @clause(21 * len(outputs))
+        @clause(op, 21 * len(outputs))
         def resize(draw: Draw) -> Call:
             """An output of the wrong shape or dtype is resized to the right one."""
             return resized(draw)
 
-        @clause(3)
+        @clause(op, 3)
         def keeps_storage(draw: Draw) -> Call:
             """An output that already matches keeps its storage."""
-            return _whole(draw)
+            return draw.whole_call()
 
-        @clause(10, empty_shapes)
+        @clause(op, 10, empty_shapes, only=lambda _: bool(empty_axes(op)))
         def resize_when_empty(draw: Draw) -> Call:
             """The resize comes before the early return for no elements."""
             return resized(draw)
 
-        @clause(30, only=floats)
+        @clause(op, 30, only=floats)
         def checks_before_resize(draw: Draw) -> Call:
             """Checks come first, so a call that raises has resized nothing."""
             errors = [*integers(draw), *wrong_dtypes(draw, others), *wrong_shapes(draw, others)]
-            error = draw.cycle(*errors)
+            error = draw.variant(*errors)
             misfits = {name: draw.pick(*_misfits(draw, name)) for name in outputs}
             return misused(draw, [replace(error, passed=error.passed | misfits)])
 
-    @clause(28, empty_shapes, only=floats)
+    @clause(op, 28, empty_shapes, only=lambda dtypes: floats(dtypes) and bool(empty_axes(op)))
     def checks_when_empty(draw: Draw) -> Call:
         """Checks come before the early return for no elements."""
         longer = [m for m in wrong_shapes(draw, others) if any(a.size for a in m.passed.values())]
@@ -187,15 +180,15 @@ def add(op: Op) -> None:
     pairs = [(a.name, b.name) for a in op.outputs for b in op.arrays if a is not b]
     if pairs:
 
-        @clause(10 * len(pairs), shapes.listed((4, 8), (6, 40), (4, 6000)))
+        @clause(op, 10 * len(pairs), shapes.listed((4, 8), (6, 40), (4, 6000)))
         def overlap(draw: Draw) -> Call:
-            """Arguments that overlap, other than `y` being `x` where that is allowed, give the
-            right result or an error, never a wrong result."""
-            name, under = pairs[draw.turn // 5 % len(pairs)]
-            call = _whole(draw)
+            """Arguments that overlap in any way that the op does not allow give the right result
+            or an error, never a wrong result."""
+            (name, under), place = draw.variant(*itertools.product(pairs, range(5)))
+            call = draw.whole_call()
             step = max(call[name].itemsize, call[under].itemsize, draw.limits.alignment)
-            row = -(-draw.dims[-1] * call[name].itemsize // step) * step
-            shift = draw.cycle(step, -step, row, 0, None)
+            row = -(-call[name].shape[-1] * call[name].itemsize // step) * step
+            shift = (step, -step, row, 0, None)[place]
             if (
                 shift is None
                 and op.arg[name].role == "inout"

@@ -2,99 +2,118 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
-from opconform.inputs.shapes import fold
-from opconform.spec import Call, Layout, Op
+from opconform.spec import Call, Dtypes, Layout, Op, Shape
 
 
 def add(op: Op) -> None:
-    names, scalars = ([arg.name for arg in args] for args in (op.arrays, op.scalars))
+    names = [arg.name for arg in op.arrays]
 
     # Each argument is misaligned alone at widths that would allow vector loads.
     whole_vectors = [(2, width) for width in (8, 64, 1024) for _ in range(len(names) + 2)]
 
     @op.clause(
         shapes=shapes.joined(shapes.listed(*whole_vectors), shapes.spread),
-        big=shapes.joined(shapes.fast_paths, shapes.listed((131, 1031))),
-        paths=len(names) + 2,
+        large_shapes=shapes.joined(shapes.fast_paths, shapes.listed((131, 1031))),
+        large_shape_variants=len(names) + 2,
+        examples=0,
     )
     def alignment(draw: Draw) -> Call:
         """An array needs only its element's alignment."""
-
-        def offset(name: str, elements: int) -> int:
-            return elements * max(draw.fmt(name).size, draw.limits.alignment)
-
         step = draw.pick(1, 2, 3, 4, 8)
-        offsets = draw.cycle(
-            {name: offset(name, draw.pick(1, 3, 5, 7)) for name in names},
-            {name: offset(name, step) for name in names},
-            *({name: offset(name, draw.pick(1, 1, 2, 3))} for name in names),
+        elements = draw.variant(
+            {name: draw.pick(1, 3, 5, 7) for name in names},
+            dict.fromkeys(names, step),
+            *({name: draw.pick(1, 1, 2, 3)} for name in names),
         )
-        return replace(draw.call(), layout=Layout(offsets))
+        unit = {name: max(draw.fmt(name).size, draw.limits.alignment) for name in names}
+        return replace(draw.call(), layout=Layout({n: k * unit[n] for n, k in elements.items()}))
 
     @op.clause(
         shapes=shapes.joined(shapes.spread, shapes.listed((1, 1)), shapes.spread),
-        big=shapes.listed((67, 1031), (67, 1031)),
-        paths=1,
+        large_shapes=shapes.listed((67, 1031), (67, 1031)),
+        large_shape_variants=1,
+        examples=0,
     )
     def in_bounds(draw: Draw) -> Call:
         """No byte outside the arrays is read or written."""
-        layout = Layout(edge=draw.cycle("end", "start"), alignment=draw.limits.alignment)
+        layout = Layout(edge=draw.variant("end", "start"), alignment=draw.limits.alignment)
         return replace(draw.call(), layout=layout)
 
     if any(arg.role == "in" for arg in op.args):
 
-        @op.clause()
+        @op.clause(examples=0)
         def inputs_unchanged(draw: Draw) -> Call:
             """Inputs are not changed."""
             return draw.call()
 
     if written := [arg.name for arg in op.args if arg.role == "out"]:
 
-        @op.clause(big=shapes.listed((131, 1031)), paths=3)
+        @op.clause(large_shapes=shapes.listed((131, 1031)), large_shape_variants=3, examples=0)
         def overwrites(draw: Draw) -> Call:
             """An output is written whole and its old contents, NaN or not, are never read."""
-            kind = draw.cycle("nan", "nan", "infinite")
-            return draw.call(
-                **{n: values.poison(draw.fmt(n), draw.shape(n), kind) for n in written}
-            )
+            kind = draw.variant("nan", "nan", "infinite")
+            old = {name: values.poison(draw.fmt(name), draw.shape(name), kind) for name in written}
+            return draw.call(**old)
 
-    if op.may_alias:
+    if any(arg.optional for arg in op.args):
+        _add_optional_arguments(op)
+    if op.aliases:
+        _add_aliasing(op, *op.aliases)
+    _add_stateless(op)
+
+
+def _add_optional_arguments(op: Op) -> None:
+    names = [arg.name for arg in op.args if arg.optional]
+    each = " each" * (len(names) > 1)
+
+    @op.clause(f"{' and '.join(names)} may{each} be left out.", large_shape_variants=2, examples=0)
+    def optional_arguments(draw: Draw) -> Call:
+        left_out = draw.variant(names, *([name] for name in names), [])
+        return draw.whole_call().having(**dict.fromkeys(left_out))
+
+
+def _add_aliasing(op: Op, output: str, source: str) -> None:
+    def aliased(call: Call) -> Call:
+        return replace(call, layout=Layout(shared=(output, source))).having()
+
+    @op.clause(
+        f"`{output}` may be the very same array as `{source}`.",
+        large_shapes=shapes.joined(shapes.fast_paths, shapes.listed((3, 65543), (1027, 130))),
+        large_shape_variants=1,
+        examples=0,
+    )
+    def aliasing(draw: Draw) -> Call:
+        return aliased(draw.call())
+
+    if op.arg[output].role == "inout":
+        weights = [arg.name for arg in op.scalars if arg.is_float and not arg.positive]
 
         @op.clause(
-            big=shapes.joined(shapes.fast_paths, shapes.listed((3, 65543), (1027, 130))), paths=1
+            f"When `{output}` is `{source}`, a result that should be NaN still is, though the"
+            " operands cancel.",
+            examples=0,
         )
-        def aliasing(draw: Draw) -> Call:
-            """`y` may be the very same array as `x`."""
-            return _aliased(draw.call())
-
-    if op.may_alias and op.arg["y"].role == "inout":
-
-        @op.clause()
         def aliasing_nan(draw: Draw) -> Call:
-            """When `y` is `x`, a result that should be NaN still is, though the operands cancel."""
-            kind = draw.cycle(values.nans, values.infinities, values.zeros, values.nans)
-            opposite = dict(zip(scalars, (1.5, -1.5), strict=False))
-            return _aliased(draw.call(x=draw.some("x", kind), **opposite))
+            special = draw.variant(values.nans, values.infinities, values.zeros, values.nans)
+            opposite = dict(zip(weights, (1.5, -1.5), strict=False))
+            return aliased(draw.call(**{source: values.sprinkled(special)}, **opposite))
 
+
+def _add_stateless(op: Op) -> None:
     # A call, then the same with one argument changed, and so on. Then other shapes come and go.
-    changing = [arg.name for arg in (*op.inputs, *op.scalars)]
-    history = [(4, 64)] * (2 * len(changing) + 1)
-    history += [(64, 4), (8, 32), (12, 600), (12, 600), (3, 5), (12, 600), (4, 64)]
+    changes: list[list[str] | None] = [[]]
+    changes += [changed for arg in op.operands for changed in ([arg.name], [])]
+    others = [(64, 4), (8, 32), (12, 600), (12, 600), (3, 5), (12, 600), (4, 64)]
 
-    @op.clause(shapes=shapes.listed(*history), repeats=3)
+    def history(op: Op, dtypes: Dtypes) -> list[Shape]:
+        return [shapes.Own(shapes.fold(op, (4, 64), 1))] * len(changes) + list(others)
+
+    @op.clause(shapes=history, any_shape=False, repeats=3)
     def stateless(draw: Draw) -> Call:
         """A call's result does not depend on earlier calls."""
-        if draw.turn > 2 * len(changing):
+        changed = draw.variant(*changes, *[None] * len(others))
+        if changed is None:
             return draw.call()
-        draw = replace(draw, dims=draw.limits.fit(fold(op, history[0], 1), op.width_axis))
-        call = replace(draw, turn=0, rng=np.random.default_rng(0)).call()
-        changed = changing[draw.turn // 2 : (draw.turn + 1) // 2]
-        return call.having(**{name: replace(draw, turn=0).call()[name] for name in changed})
-
-
-def _aliased(call: Call) -> Call:
-    return replace(call, layout=Layout(shared=("y", "x"))).having()
+        return draw.fixed().whole_call().having(**{name: draw(name) for name in changed})

@@ -10,7 +10,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from opconform.cli import commands
+from opconform.cli import commands, options
 from opconform.errors import UsageError
 from opconform.numerics.fp_mode import default_mode
 from opconform.version import VERSION
@@ -36,10 +36,11 @@ def _parser(wanted: str) -> argparse.ArgumentParser:
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     wanted = argv[0] if argv else ""
     try:
-        return _parser(wanted).parse_args(argv)
-    except SystemExit as stop:
+        options.resolve(given := _parser(wanted).parse_args(argv))
+        return given
+    except (SystemExit, UsageError) as stop:
         command = sys.modules.get(f"{commands.__name__}.{wanted}")
-        if stop.code and (forget := getattr(command, "forget", None)):
+        if getattr(stop, "code", True) and (forget := getattr(command, "forget", None)):
             forget(argv[1:])
         raise
 

@@ -7,22 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from opconform import files
+from opconform.cli.own_shapes import parse_own_shape
 from opconform.errors import UsageError
 from opconform.judging.properties import PROFILES
 from opconform.judging.selection import Selection
 from opconform.numerics.formats import FORMATS
-from opconform.ops import find_op
+from opconform.ops import find_op, load_spec
 from opconform.ports.port import TIMEOUT
 
 Add = Callable[..., Any]
 FAILURES = Path("reports/failures")
-
-
-def _op(name: str) -> str:
-    try:
-        return find_op(name).name
-    except UsageError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _seconds(text: str) -> float:
@@ -51,12 +45,17 @@ def add_port(add: Add, required: bool = True) -> None:
     )
 
 
+def add_spec(add: Add) -> None:
+    help = "a Python file that defines ops of your own; may be repeated"
+    add("--spec", action="append", default=[], type=Path, metavar="FILE", help=help)
+
+
 def add_selection(add: Add) -> None:
+    add_spec(add)
     add(
         "--op",
         action="append",
         default=[],
-        type=_op,
         metavar="NAME",
         help="only this op; may be repeated",
     )
@@ -84,6 +83,16 @@ def add_selection(add: Add) -> None:
     )
 
 
+def add_shapes(add: Add) -> None:
+    add(
+        "--shape",
+        action="append",
+        default=[],
+        metavar="OP=SIZES",
+        help="add a shape of your own, as in rms_norm_forward=512x7168; may be repeated",
+    )
+
+
 def add_verdicts(add: Add) -> None:
     add("--json", type=Path, metavar="FILE", help="write the results here")
     add("--waivers", type=Path, metavar="FILE", help="expected failures, each with a reason")
@@ -93,6 +102,7 @@ def add_verdicts(add: Add) -> None:
 def add_run(add: Add, port_required: bool = True) -> None:
     add_port(add, port_required)
     add_selection(add)
+    add_shapes(add)
     add_verdicts(add)
     add(
         "--exhaustive",
@@ -109,9 +119,23 @@ def add_run(add: Add, port_required: bool = True) -> None:
     )
 
 
-def selection(options: Any) -> Selection:
+def resolve(options: Any) -> None:
+    """Loads the user's ops, and only then checks the options that name an op."""
+    for path in getattr(options, "spec", ()):
+        load_spec(path)
+    if hasattr(options, "op"):
+        options.op = [find_op(name).name for name in options.op]
+
+
+def selection(options: Any, own_shapes: bool = True) -> Selection:
     longer = {name: getattr(options, name, False) for name in ("exhaustive", "large")}
-    return Selection(options.op, options.dtype, options.profile, options.seed, **longer)
+    shapes = list(map(parse_own_shape, getattr(options, "shape", ()) if own_shapes else ()))
+    for op, _ in shapes:
+        if options.op and op not in options.op:
+            raise UsageError(f"--shape is for {op}, which --op leaves out")
+    return Selection(
+        options.op, options.dtype, options.profile, options.seed, **longer, shapes=shapes
+    )
 
 
 def path_in(words: Sequence[str], *flags: str) -> Path | None:

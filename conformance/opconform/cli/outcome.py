@@ -17,9 +17,10 @@ from opconform.judging.verdicts import Result, tally
 from opconform.ports.port import Port
 from opconform.report.results import Report
 from opconform.spec import label
+from opconform.spec.arguments import spelled
 
 PASSED, FAILED, NO_VERDICT = 0, 1, 2
-_EXCUSED = ("declared", "vectors")
+_EXCUSED = ("declared", "vectors", "unjudged")
 _NAMED = 5
 
 
@@ -30,6 +31,7 @@ class Run:
         self.given, self.start = given, time.monotonic()
         if given.json:
             files.clear(given.json, files.RESULTS)
+        options.resolve(given)
         self.waivers = waivers.read(given.waivers) if given.waivers else []
         self.failures = getattr(given, "failures", None)
         # The default may lie in a read-only checkout, which is no reason to give no verdict.
@@ -47,6 +49,7 @@ class Run:
         results = report.results
         report.seconds = round(time.monotonic() - self.start, 2)
         report.notes += waivers.notes(self.waivers, results)
+        report.notes += [f"With the shape {op}={spelled(shape)}." for op, shape in chosen.shapes]
         if self.failures:
             report.notes += FailureFiles(self.failures, report.port).outdated(results)
         if report.declaration.kind != "vectors":

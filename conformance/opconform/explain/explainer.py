@@ -15,7 +15,7 @@ from opconform.explain.shrink import Shrinker
 from opconform.judging.failure import DIAGNOSED_ELEMENTS, Failure, kept
 from opconform.judging.history import History
 from opconform.judging.oracle import Outputs
-from opconform.judging.properties import Property
+from opconform.judging.properties import Property, Stop
 from opconform.judging.violations import Violation
 from opconform.spec import Call, Diagnosis, Dtypes, Op
 
@@ -59,6 +59,8 @@ class Explainer:
             failure.recurrence = "once"
             return call, violation
         shrinker = Shrinker(call, violation, check, limits, time.monotonic() + seconds)
+        if failure.scores is not None:
+            prop.shrink(failure.scores, partial(_fails_in_time, shrinker))
         shrinker.run()
         if violation.kind == "value" and not call.misuse:
             if not outputs:
@@ -79,3 +81,9 @@ class Explainer:
                 small = (c for c in other.listed if 1 < math.prod(c.shape) <= DIAGNOSED_ELEMENTS)
                 for case in itertools.islice(small, _CONFIRMING_CALLS):
                     yield self._shown(other.call(case))
+
+
+def _fails_in_time(shrinker: Shrinker, call: Call) -> bool:
+    if shrinker.out_of_time:
+        raise Stop
+    return shrinker.fails(call)

@@ -33,7 +33,7 @@ def tries(call: Call) -> int:
     """A race may need many tries, and small calls are cheap."""
     if call.layout.concurrent:  # each try is many calls already
         return _MOST_TRIES // 20
-    return min(_MOST_TRIES, 1 + _TRIED_ELEMENTS // (call.first.size + 1))
+    return min(_MOST_TRIES, 1 + _TRIED_ELEMENTS // (call.elements + 1))
 
 
 class Reproducer:
@@ -203,4 +203,4 @@ def _shapes(call: Call) -> set[tuple[object, ...]]:
 
 
 def _bytes(call: Call) -> int:
-    return sum(getattr(value, "nbytes", 0) for value in call.args.values())
+    return sum(getattr(value, "nbytes", 0) for value in call.expanded().args.values())

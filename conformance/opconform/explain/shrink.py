@@ -1,19 +1,25 @@
-"""Cuts a failing call down to a few elements, where the fault allows."""
+"""Cuts a failing call's arrays down to a few elements, where the fault allows.
+
+Hypothesis shrinks the calls that it drew. This is for the listed ones, which it could not hold.
+"""
 
 import itertools
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opconform.inputs import shapes
 from opconform.inputs.limits import Limits
 from opconform.judging.violations import NotJudgedError, Violation
-from opconform.numerics.formats import FORMAT_OF, FP32, Format, wide
+from opconform.numerics.formats import wide
 from opconform.spec import Args, Call
 
 _READABLE = 8
 """Elements up to which values are made simpler too."""
+_MOST_ELEMENTS = 2**25
+"""Of a cut from a call that only its repeats let fit in memory."""
 
 
 @dataclass
@@ -26,19 +32,26 @@ class Shrinker:
 
     def run(self) -> None:
         # A race shows less often in a shorter call, so its replay would be unreliable.
-        if self.call.misuse or self.call.layout.concurrent or not self.call.first.size:
+        if self.call.misuse or self.call.layout.concurrent or not self.call.elements:
             return
         shape = None
-        while shape != self.call.first.shape:
-            shape = self.call.first.shape
-            for axis in range(len(shape)):
+        while shape != self.call.shape:
+            shape = self.call.shape
+            for axis in self.call.op.axes:
                 self._shorten(axis)
-        if self.call.first.size <= _READABLE:
+        if self.call.elements <= _READABLE:
             for name in self.call.args:
-                any(self._try(self.call.having(**simpler)) for simpler in _simpler(self.call, name))
+                any(
+                    self.fails(self.call.having(**simpler)) for simpler in _simpler(self.call, name)
+                )
 
-    def _try(self, call: Call) -> bool:
-        if time.monotonic() > self.deadline:
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    def fails(self, call: Call | None) -> bool:
+        """Takes the call as the smallest so far, if it fails in the same way."""
+        if call is None or self.out_of_time:
             return False
         try:
             violation = self.check(call)
@@ -49,50 +62,52 @@ class Shrinker:
         self.call, self.violation = call, violation
         return True
 
-    def _shorten(self, axis: int) -> None:
-        op, length = self.call.op, self.call.first.shape[axis]
-        unit = self.limits.width_multiple if axis == op.width_axis else 1
+    def _shorten(self, axis: str) -> None:
+        op, length = self.call.op, self.call.sizes[axis]
+        unit = self.limits.width_multiple if axis == op.width else 1
         wrong, at = self.violation.mismatch, 0
-        if wrong and op.axes[axis] in (axes := op.arg[wrong.output].axes):
-            at = wrong.index[axes.index(op.axes[axis])]
+        if wrong and axis in (axes := op.arg[wrong.output].axes):
+            at = wrong.index[axes.index(axis)]
         # A few elements around the wrong one: a fault in the values shows in these.
         for size in (count * unit for count in (1, 2, 3, 4, 8) if count * unit < length):
             starts = dict.fromkeys(
                 min(max(at - back, 0), length - size) for back in (0, size - 1, size // 2)
             )
-            if any(self._try(_cropped(self.call, axis, start, size)) for start in starts):
+            if any(self.fails(_cropped(self.call, axis, start, size)) for start in starts):
                 return
         # A fault that begins at some size shows in the leading elements.
         passes, fails = 0, length // unit
-        while fails - passes > 1 and time.monotonic() < self.deadline:
+        while fails - passes > 1 and not self.out_of_time:
             middle = (passes + fails) // 2
-            if self._try(_cropped(self.call, axis, 0, middle * unit)):
+            if self.fails(_cropped(self.call, axis, 0, middle * unit)):
                 fails = middle
             else:
                 passes = middle
 
 
-def _cropped(call: Call, axis: int, start: int, size: int) -> Call:
-    name, window = call.op.axes[axis], slice(start, start + size)
-    return call.having(
-        **{
-            arg.name: call[arg.name][tuple(window if a == name else slice(None) for a in arg.axes)]
-            for arg in call.op.arrays
-            if call[arg.name] is not None
-        }
-    )
+def _cropped(call: Call, axis: str, start: int, size: int) -> Call | None:
+    """None if the op does not take the new shape, or it is too large to make."""
+    op, window = call.op, slice(start, start + size)
+    shape = tuple((call.sizes | {axis: size}).values())
+    if shapes.related(op, shape) != shape or np.prod(shape) > _MOST_ELEMENTS:
+        return None
+    args, expanded = {}, call.expanded()
+    for arg in (arg for arg in op.arrays if call[arg.name] is not None):
+        array = expanded[arg.name][tuple(window if a == axis else slice(None) for a in arg.axes)]
+        args[arg.name] = (array - start).clip(0, size - 1) if arg.indexes == axis else array
+    return expanded.having(**args)
 
 
 def _simpler(call: Call, name: str) -> Iterator[Args]:
     """The argument as a plain number, or with fewer significant bits. None leaves the domain."""
     arg, value = call.op.arg[name], call[name]
-    if arg.role in ("out", "dtype") or value is None:
+    fmt = arg.format(call.dtypes)
+    if arg.role in ("out", "dtype") or value is None or not fmt.precision:
         return
-    fmt, values = FORMAT_OF[value.dtype] if arg.axes else FP32, np.atleast_1d(wide(value))
-    if not fmt.precision or np.isnan(values).any():
+    if np.isnan(values := np.atleast_1d(wide(value))).any():
         return
     plain = [np.full_like(values, number) for number in ((1,) if arg.axes else (0, 1))]
-    short = (Format("", fmt.dtype, bits, fmt.emax).round(values, np.trunc) for bits in (1, 2, 4))
+    short = (replace(fmt, precision=bits).round(values, np.trunc) for bits in (1, 2, 4))
     for simpler in itertools.chain(plain, short):
         if np.array_equal(simpler, values):
             return

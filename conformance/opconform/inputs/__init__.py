@@ -1,1 +1,1 @@
-"""The shapes and values that the clauses aim at a port."""
+"""The strategies, shapes and values from which the clauses draw their calls."""

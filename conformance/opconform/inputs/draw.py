@@ -1,128 +1,159 @@
-"""What a clause draws its call from."""
+"""What a clause draws its call with."""
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias, TypeVar
+import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
 from opconform.inputs import values
+from opconform.inputs.choices import Choices, RandomSource, Source
 from opconform.inputs.limits import Limits
-from opconform.inputs.shapes import Shape
-from opconform.numerics.bounds import Rules
-from opconform.numerics.formats import FP32, Array, Format
-from opconform.spec import Args, Call, Dtypes, Op
+from opconform.numerics.bounds import MOST_TERMS, Rules
+from opconform.numerics.formats import Array, Format
+from opconform.numerics.repeats import Repeats, repeats, seams
+from opconform.spec import Args, Call, Dtypes, Op, Shape
+from opconform.spec.arguments import Window
 
-T = TypeVar("T")
-Kind: TypeAlias = Callable[[Generator, Format, Shape], Array]
-Window: TypeAlias = tuple[int, int]
-"""Magnitudes from 2**low up to 2**high."""
-
-ORDINARY: Window = (-3, 3)
-"""No sum, product or quotient of two such values is subnormal or overflows, even in FP16."""
+MOST_DENSE = 8192
+"""A call with more elements is made of a few distinct rows and columns."""
+_FEWEST_ROWS, _FEWEST_COLUMNS = 28, 64
 
 
-@dataclass
-class Draw:
-    op: Op
-    dtypes: Dtypes
-    dims: Shape
-    turn: int
-    """Counts a clause's calls, so that it can go through its variants."""
-    rng: Generator
-    limits: Limits = field(default_factory=Limits)
+class Draw(Choices):
+    """Like the `draw` of a composite strategy, but it knows the op, its dtypes and its sizes."""
+
+    def __init__(
+        self,
+        op: Op,
+        dtypes: Dtypes,
+        shape: Shape,
+        source: Source,
+        limits: Limits = Limits(),
+        repeats_seed: int | None = None,
+    ) -> None:
+        """With no `repeats_seed`, every element is drawn, however many there are."""
+        super().__init__(source)
+        self.op, self.dtypes, self.limits = op, dtypes, limits
+        self.full_sizes = dict(zip(op.axes, shape, strict=True))
+        self.repeats: dict[str, Repeats] = {}
+        if repeats_seed is not None and math.prod(shape) > MOST_DENSE:
+            seed = 3 * repeats_seed + self.integer(0, 3)  # few, so that they are made once
+            for axis, count in _distinct(op, self.full_sizes).items():
+                self.repeats[axis] = repeats(self.full_sizes[axis], count, seed)
+        self.sizes = self.full_sizes | {a: each.counts.size for a, each in self.repeats.items()}
+        """Those of the arrays that are drawn, which hold only distinct rows and columns."""
+        self.width = self.sizes[op.width]
 
     def fmt(self, name: str) -> Format:
         return self.op.arg[name].format(self.dtypes)
 
     def shape(self, name: str) -> Shape:
-        return tuple(self.dims[self.op.axes.index(axis)] for axis in self.op.arg[name].axes)
+        return tuple(self.sizes[axis] for axis in self.op.arg[name].axes)
 
-    def cycle(self, *options: T) -> T:
-        """The options in turn. A clause's first big shape gets the first of them."""
-        return options[self.turn % len(options)]
+    def __call__(self, name: str, given: Any = ...) -> Any:
+        """An argument, from a strategy for values or from numbers that broadcast to its shape.
 
-    def pick(self, *options: T) -> T:
-        return options[int(self.rng.integers(len(options)))]
+        With neither it is ordinary, which for an output is poison.
+        """
+        arg, fmt, shape = self.op.arg[name], self.fmt(name), self.shape(name)
+        if given is ...:
+            if arg.role in ("dtype", "out"):
+                return values.poison(fmt, shape) if arg.axes else fmt
+            given = arg.values or self._ordinary(name)
+        if callable(given):
+            given = given(self, fmt, shape or (1,))
+        if given is None or not arg.axes:
+            return given if given is None else values.as_scalar(given, fmt)
+        if not (isinstance(given, np.ndarray) and given.dtype == fmt.dtype):
+            given = fmt.array(given)
+        return given if given.shape == shape else np.broadcast_to(given, shape)
 
-    def of(self, name: str, kind: Kind) -> Any:
-        """The argument filled with one kind of value."""
-        drawn = kind(self.rng, self.fmt(name), self.shape(name) or (1,))
-        return drawn if self.op.arg[name].axes else float(drawn[0])
+    def _ordinary(self, name: str) -> values.Values:
+        arg = self.op.arg[name]
+        if arg.indexes:
+            return values.integers(0, max(self.sizes[arg.indexes] - 1, 0))
+        if not self.fmt(name).precision:
+            return values.integers(1, 127) if arg.positive else values.ordinary
+        (low, high), (least, most) = values.ORDINARY, arg.domain
+        start = min(max(low, least), most - 1)
+        return self.within(name, (start, max(min(high, most), start + 1)))
 
-    def between(self, name: str, low: int, high: int, subnormal: bool = False) -> Any:
-        """Magnitudes from 2**low to 2**high, or as near as the argument's format comes."""
-        fmt = self.fmt(name)
-        least = fmt.emin - (fmt.precision - 1 if subnormal else 0)
-        low, high = min(max(low, least), fmt.emax), max(min(high, fmt.emax + 1), least + 1)
-        return self.of(name, lambda rng, fmt, shape: values.between(rng, fmt, shape, low, high))
+    def within(self, name: str, window: Window, subnormal: bool = False) -> values.Values:
+        drawn = values.magnitudes(*window, subnormal)
+        return values.positive(drawn) if self.op.arg[name].positive else drawn
 
     def windows(self, windows: Mapping[str, Window], subnormal: bool = False) -> Args:
-        return {name: self.between(name, *window, subnormal) for name, window in windows.items()}
+        return {n: self(n, self.within(n, window, subnormal)) for n, window in windows.items()}
 
-    def ordinary(self, name: str) -> Any:
-        if not self.fmt(name).precision:
-            return self.rng.integers(-128, 128, self.shape(name), np.int8)
-        return self.between(name, *ORDINARY)
+    def positions(self, axis: str, count: int) -> Array:
+        """The ends of an axis, places where a chunk of it may begin or end, and `count` others."""
+        length = self.sizes[axis]
+        if axis in self.repeats:  # whose single slices lie at just such places
+            return np.append([0, length - 1], self.picks(self.repeats[axis].singles, (14 + count,)))
+        chosen = self.picks(seams(length), (14,)), self.integers(0, length, (count,))
+        return np.concatenate([[0, length - 1], *chosen])
 
-    def full(self, name: str, value: Any) -> Any:
-        """The argument with the value, or values that broadcast, rounded to its format."""
-        if not self.op.arg[name].axes:
-            return float(FP32.array(value))
-        return np.broadcast_to(self.fmt(name).array(value), self.shape(name))
+    def thinned(self, name: str, array: Array, count: int, axis: str | None = None) -> Array:
+        """With few non-zero elements along an axis, each of which weighs enough to be missed."""
+        axis = axis or self.op.width
+        at = (slice(None),) * self.op.arg[name].axes.index(axis) + (self.positions(axis, count),)
+        sparse = np.zeros(array.shape, array.dtype)
+        sparse[at] = array[at]
+        return sparse
 
-    def some(self, name: str, kind: Kind, share: float = 0.3) -> Array:
-        """Ordinary values with another kind among them, at least once."""
-        where = self.rng.random(self.shape(name), np.float32) < share
-        where.flat[self.pick(-1, 0)] = True
-        row = kind(self.rng, self.fmt(name), self.shape(name)[-1:])
-        return values.blend(where, row, self.ordinary(name))
-
-    def columns(self, special: Kind, among: Sequence[str], beside: Sequence[Kind] = ()) -> Args:
-        """A pointwise op's inputs, with a special value in one of `among` in half the columns.
-
-        There it meets ordinary values, its own kind and the kinds `beside`. Every other call has
-        one such pair in all columns, which is what a shortcut would look for.
-        """
-        width, kinds, names = self.dims[-1], [special, *beside], [a.name for a in self.op.inputs]
-        plain = len(kinds)
-        # Which kind each input has in each column.
-        choices = {n: self.rng.integers(int(n not in among), plain + 1, width) for n in names}
-        holders, marked = self.rng.choice(among, width), self.rng.random(width) < 0.5
-        marked[-1] = True
-        if self.turn % 2:
-            pairs = list(itertools.product(among, names, range(1, plain) or [plain]))
-            pairs = [pair for pair in pairs if pair[0] != pair[1]] or pairs
-            holders[:], other, kind = pairs[self.turn // 2 % len(pairs)]
-            choices = {name: np.full(width, kind if name == other else plain) for name in names}
-            marked[:] = True
-        args = {}
-        for name in names:
-            choice = np.where(holders == name, 0, choices[name])
-            row = special(self.rng, self.fmt(name), (width,))
-            for number, each in enumerate(beside, 1):
-                row = values.blend(choice == number, each(self.rng, self.fmt(name), (width,)), row)
-            args[name] = values.blend(marked & (choice < plain), row, self.ordinary(name))
-        return args
-
-    def call(self, **args: Any) -> Call:
-        """The call with these arguments, ordinary values for the others, and poisoned outputs."""
-        args = self.op.ordinary(self) | args
-        for arg in (arg for arg in self.op.args if arg.name not in args):
-            if arg.role == "out":
-                args[arg.name] = values.poison(self.fmt(arg.name), self.shape(arg.name))
-            elif arg.role == "dtype":
-                args[arg.name] = self.fmt(arg.name)
-            else:
-                args[arg.name] = self.ordinary(arg.name)
-        args |= self.op.confine(self, args)
+    def call(self, **given: Any) -> Call:
+        """The call with these arguments, and with ordinary values for the others."""
+        op = self.op
+        if optional := [[arg.name] for arg in op.args if arg.optional]:
+            given = dict.fromkeys(self.variant([], *optional, [], [])) | given
+        args = {arg.name: self(arg.name, given.get(arg.name, ...)) for arg in op.args}
+        if op.width in op.summed_axes and self.full_sizes[op.width] > MOST_TERMS:
+            name = next(arg.name for arg in op.inputs if op.width in arg.axes)
+            args[name] = self.thinned(name, args[name], 2000)  # or the bound would not hold
         # Cancellation can make a subnormal FP16 result from any inputs of a bounded op.
-        flush = self.op.bound is not None
-        ordered = {arg.name: args[arg.name] for arg in self.op.args}
-        return Call(self.op, self.dtypes, ordered, rules=Rules(flush=flush))
+        return Call(op, self.dtypes, args, rules=Rules(flush=not op.exact), repeats=self.repeats)
+
+    def whole_call(self) -> Call:
+        """An ordinary call that leaves no optional argument out."""
+        return self.call(**{arg.name: ... for arg in self.op.args if arg.optional})
+
+    def fixed(self) -> "Draw":
+        """One that draws the same in each of a clause's calls of this shape."""
+        shape, source = tuple(self.full_sizes.values()), RandomSource(np.random.default_rng(0))
+        return Draw(self.op, self.dtypes, shape, source, self.limits)
 
 
-def ruled(call: Call, **rules: Any) -> Call:
-    return replace(call, rules=replace(call.rules, **rules))
+def _distinct(op: Op, sizes: Mapping[str, int]) -> dict[str, int]:
+    """How many distinct slices each long axis gets. Whole rows are the quickest to repeat."""
+    budget = min(max(math.prod(sizes.values()) // 8, 2048), 8000)
+    held = dict(sizes)
+
+    def limit(axis: str, most: int) -> None:
+        if axis not in op.ordered_axes and sizes[axis] >= 2 * most:
+            held[axis] = most
+
+    others = sorted((axis for axis in sizes if axis != op.width), key=sizes.__getitem__)
+    rows = max(_FEWEST_ROWS, budget // sizes[op.width])
+    for done, axis in enumerate(others):
+        limit(axis, max(7, int(rows ** (1 / (len(others) - done)))))
+        rows = max(1, rows // held[axis])
+    limit(op.width, max(_FEWEST_COLUMNS, budget // math.prod(held[axis] for axis in others)))
+    return {axis: count for axis, count in held.items() if count != sizes[axis]}
+
+
+@np.errstate(all="ignore")
+def known_call(op: Op, dtypes: Dtypes, given: Args, width_multiple: int = 1) -> Call:
+    """A call from plain numbers. Rows are repeated sideways to a width that the port takes."""
+    sizes = dict.fromkeys(op.axes, 1)
+    for name, value in given.items():
+        sizes.update(zip(op.arg[name].axes, np.shape(value), strict=False))
+    copies = math.lcm(sizes[op.width], width_multiple) // sizes[op.width]
+    sizes[op.width] *= copies
+    tiled = {
+        name: np.tile(value, [copies if axis == op.width else 1 for axis in op.arg[name].axes])
+        for name, value in given.items()
+        if value is not None
+    }
+    source = RandomSource(np.random.default_rng(0))
+    return Draw(op, dtypes, tuple(sizes.values()), source).call(**given | tiled)

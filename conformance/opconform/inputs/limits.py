@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 from opconform.errors import UsageError
-from opconform.inputs.shapes import Shape
+from opconform.spec import Shape
 
 MOST_ALIGNMENT = 256
 MOST_WIDTH_MULTIPLE = 2**16

@@ -3,18 +3,18 @@
 Most are written as (rows, D), and `fold` maps them to an op's own axes.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Sequence
 
-if TYPE_CHECKING:
-    from opconform.spec import Dtypes, Op
+from hypothesis import strategies as st
 
-Shape: TypeAlias = tuple[int, ...]
-Shapes: TypeAlias = "Callable[[Op, Dtypes], Sequence[Shape]]"
+from opconform.spec import Dtypes, Op, Shape
+from opconform.spec.op import Shapes
+
+
+class Own(tuple[int, ...]):
+    """A shape that is written in an op's own axes."""
 
 
 def listed(*shapes: Shape) -> Shapes:
@@ -29,16 +29,48 @@ def around_powers(first: int, last: int) -> list[int]:
     return [2**power + step for power in range(first, last + 1) for step in (-1, 0, 1)]
 
 
-def fold(op: Op, shape: Shape, turn: int) -> Shape:
-    """Three axes take the rows as outer, as both outer and stride, and as stride, by turns."""
-    if len(shape) == len(op.axes):
-        return shape
+def fold(op: Op, shape: Shape, case_index: int) -> Shape:
+    """The other axes take the rows by turns: each alone, and two of them in equal shares.
+
+    Where no argument has all the axes, as in a matrix product, they also take the width by turns.
+    """
+    if isinstance(shape, Own):
+        return tuple(shape)
     rows, width = shape
     if len(op.axes) == 1:
         return (rows * width,)
-    balanced = max((n for n in range(1, math.isqrt(rows) + 1) if rows % n == 0), default=1)
-    stride = max((1, rows // balanced, rows)[turn % 3], 1)
-    return rows // stride, width, stride
+    others = [axis for axis in op.axes if axis != op.width]
+    if all(len(arg.axes) < len(op.axes) for arg in op.args):
+        others = [*others, op.width]
+        others.pop(case_index // 3 % len(others) - 1)
+    sizes = dict.fromkeys(op.axes, width) | dict.fromkeys(others, 1)
+    first, second = (
+        others[(case_index // 9 * (len(others) > 2) + n) % len(others)] for n in (0, 1)
+    )
+    balanced = max(n for n in range(1, math.isqrt(rows) + 1) if rows % n == 0)
+    share = (1, rows // balanced, rows)[case_index % 3]
+    sizes[first] *= rows // share
+    sizes[second] *= share
+    return tuple(sizes.values())
+
+
+def related(op: Op, shape: Shape) -> Shape:
+    sizes = dict(zip(op.axes, shape, strict=True))
+    return tuple((sizes | dict(op.relate(sizes.copy()))).values())
+
+
+@st.composite
+def any_shape(draw: st.DrawFn, most_bits: int) -> Shape:
+    """(rows, D) of up to 2**most_bits elements. Each size is about as likely as its double, and
+    a width is often a multiple of a vector, a tile or a block."""
+
+    def size(bits: int) -> int:
+        return draw(st.integers(2**bits // 2 + 1, 2**bits))
+
+    width_bits = draw(st.integers(0, min(most_bits, 18)))
+    row_bits = draw(st.integers(0, min(most_bits - width_bits, 17)))
+    multiple = min(draw(st.sampled_from([1, 1, 8, 64, 512])), 2**width_bits)
+    return size(row_bits), -(-size(width_bits) // multiple) * multiple
 
 
 none = listed()
@@ -50,18 +82,33 @@ spread = listed(
 )
 """Tails alone, vector bodies alone and both, from one thread's work to several blocks'."""
 
-_MODEL_WIDTHS = (
+_COMMON_WIDTHS = (
     40, 48, 56, 72, 80, 96, 112, 160, 192, 320, 384, 576, 640, 768, 896, 1000, 1152, 1280, 1536,
     1600, 2304, 2560, 2880, 3072, 3584, 4608, 5120, 6144, 6656, 7168, 11008, 12288, 14336,
 )
 _SHORT_VECTOR_TAILS = (66, 68, 130, 132, 258, 260, 264, 1026, 1028, 1032, 2050, 4100, 8200, 12296)
+_OTHER_MODEL_WIDTHS = (
+    448, 960, 2688, 2752, 3200, 3456, 4544, 5504, 8640, 8960, 10944, 13696, 17920, 18176, 18944,
+    19200, 22016, 27392, 29568, 32000, 43008, 51200,
+)
+"""Hidden and MLP sizes that are no multiple of their bucket's step."""
 # fmt: on
 
 
 def widths(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
-    chosen = sorted([*range(1, 37), *around_powers(6, 14), *_MODEL_WIDTHS, *_SHORT_VECTOR_TAILS])
+    chosen = sorted([*range(1, 37), *around_powers(6, 14), *_COMMON_WIDTHS, *_SHORT_VECTOR_TAILS])
     rows = itertools.cycle([1] if op.flat else [2, 3, 1, 4, 2])
     return [(min(next(rows), 4 if width < 4000 else 2), width) for width in chosen]
+
+
+def model_widths(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
+    """With `widths`, every entry of a dispatch table that goes in steps of 128 up to 2,048, and so
+    on up to steps of 4,096. Between them lie widths for the paths that take no multiples."""
+    steps = {2048: 128, 8192: 256, 16384: 512, 32768: 1024, 65536: 4096}
+    entries = {width for top, step in steps.items() for width in range(step, top + 1, step)}
+    between = {round(2 ** (quarter / 4 + 1 / 8)) | 1 for quarter in range(4 * 8, 4 * 16)}
+    chosen = {*entries, *between, *_OTHER_MODEL_WIDTHS} - {w for _, w in widths(op, dtypes)}
+    return [(1 if op.flat or width > 8192 else 2, width) for width in sorted(chosen)]
 
 
 def heights(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
@@ -70,6 +117,15 @@ def heights(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
     squares = [(side, side) for side in (2, 3, 4, 8, 32, 64, 128)]
     tiles = [(33, 129), (65, 264), (130, 66), (17, 1025), (5, 4096), (257, 64)]
     return [(rows, next(narrow)) for rows in counts] + squares + tiles
+
+
+def ragged_tiles(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
+    """For an op in which no argument has all the axes: whole and partial tiles along each."""
+    if any(len(arg.axes) == len(op.axes) for arg in op.args):
+        return []
+    sides = [(33, 65, 129), (32, 64, 128), (17, 130, 257)] if len(op.axes) == 3 else [(3, 17, 33)]
+    turns = itertools.product(sides, range(3))
+    return [Own(each[(n + turn) % 3] for n in range(len(op.axes))) for each, turn in turns]
 
 
 def wide_rows(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
@@ -83,17 +139,31 @@ thread_splits = listed((2, 20487), (255, 257), (128, 512), (131, 1031), (1027, 1
 
 many_elements = listed((514, 4096), (1027, 1031), (1, 2**20 + 37))
 
-
-def paths(op: Op, variants: int) -> list[tuple[Shape, int]]:
-    """Shapes and turns: every variant where work may be split among threads, and the first where
-    a row is too wide for a block's memory, and where there are rows enough to tile."""
-    wide_and_tall: list[Shape] = [(2, 32776), (1030, 16), *[(1, 16, 1030)] * (len(op.axes) == 3)]
-    threaded = [((17, 4096), turn) for turn in range(variants)]
-    return threaded + [(shape, 0) for shape in wide_and_tall if variants]
+tall_and_wide = listed((300, 2560), (2051, 768), (150, 12288), (137, 18440), (515, 7168))
+"""More rows than a GPU has multiprocessors, at widths that take several passes of a block."""
 
 
-fast_paths = listed((129, 8192))
+def past_caches(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
+    """An array of more than 32 MiB, with a tail in every row. It has more elements than a GPU's
+    resident threads hold in their registers."""
+    size = max(
+        arg.format(dtypes).size for arg in op.arrays if len(arg.axes) == len(op.args[0].axes)
+    )
+    return [((2**25 // min(size, 4) // 4107 + 2) | 1, 4107)]
+
+
+def threaded_paths(op: Op, variants: int) -> list[tuple[Shape, int]]:
+    """Shapes and case indices: every variant where work may be split among threads, and the first
+    where a row is too wide for a block's memory, and where there are rows enough to tile."""
+    first = [((2, 32776), 0), ((1030, 16), 0), *[((1030, 16), 2)] * (len(op.axes) > 2)]
+    return [((17, 4096), index) for index in range(variants)] + first * bool(variants)
+
+
+fast_paths = listed((133, 8192))
 """Past the size at which a kernel may take another path, with its own handling of values."""
+
+FAST_PATHS = {"large_shapes": fast_paths, "large_shape_variants": 3}
+"""The options of a clause on values that a kernel's fast paths may treat in their own way."""
 
 past_float_indices = listed((4099, 4099), (1, 2**24 + 2**16 + 5))
 """More elements than FP32 can count, or 65,535 blocks of 256 threads can cover."""

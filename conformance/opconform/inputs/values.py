@@ -1,107 +1,176 @@
-"""Arrays of chosen kinds of value, built from bits so that no conversion has a say."""
+"""Strategies for the values of one argument. They are built from bits, so no conversion has a say."""
 
 import math
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.random import Generator
 
-from opconform.inputs.shapes import Shape
-from opconform.numerics.formats import Array, Format, bits_of, wide
+from opconform.inputs.choices import Choices
+from opconform.numerics.formats import BOOL, FP32, Array, Format, bits_of, wide
+from opconform.spec import Shape
+from opconform.spec.arguments import Window
 
-_PERIOD = 70_019
-"""A larger array repeats its values. No tile or wrapped index is a multiple of this prime."""
+Values: TypeAlias = Callable[[Choices, Format, Shape], Array]
 
-
-def repeated(array: Array, shape: Shape) -> Array:
-    """The array's elements, over and over in C order."""
-    size = math.prod(shape)
-    return (
-        np.tile(bits_of(array).ravel(), -(-size // array.size))[:size]
-        .view(array.dtype)
-        .reshape(shape)
-    )
+ORDINARY: Window = (-3, 3)
+"""No sum, product or quotient of two such values is subnormal or overflows, even in FP16."""
 
 
-def signed(rng: Generator, fmt: Format, magnitudes: Any) -> Array:
-    """The magnitudes, given as bits, with random signs."""
-    bits = np.asarray(magnitudes).astype(fmt.uint, copy=False)
-    noise = rng.bit_generator.random_raw(bits.nbytes // 8 + 1).view(fmt.uint)[: bits.size]
-    return np.asarray(bits | (noise & fmt.sign_bit).reshape(bits.shape)).view(fmt.dtype)
+def magnitudes(low: int, high: int, subnormal: bool = False) -> Values:
+    """Either sign, from 2**low up to 2**high, or as near as the format's normal values come."""
+
+    def values(choose: Choices, fmt: Format, shape: Shape) -> Array:
+        least = fmt.emin - (fmt.precision - 1 if subnormal else 0)
+        window = min(max(low, least), fmt.emax), max(min(high, fmt.emax + 1), least + 1)
+        return choose.floats(fmt, *window, shape)
+
+    return values
 
 
-def between(rng: Generator, fmt: Format, shape: Shape, low: int, high: int) -> Array:
-    """Values of either sign from 2**low up to 2**high, with every bit pattern as likely."""
-    if math.prod(shape) > _PERIOD:
-        return repeated(between(rng, fmt, (_PERIOD,), low, high), shape)
-    bits = rng.integers(fmt.power_bits(low), fmt.power_bits(high), shape, fmt.uint)
-    return signed(rng, fmt, bits)
+def ordinary(choose: Choices, fmt: Format, shape: Shape) -> Array:
+    """Magnitudes from 1/8 to 8, any INT8, or either boolean."""
+    if fmt.precision:
+        return choose.floats(fmt, *ORDINARY, shape)
+    return (integers(0, 1) if fmt is BOOL else integers(-128, 127))(choose, fmt, shape)
 
 
-def subnormals(rng: Generator, fmt: Format, shape: Shape) -> Array:
-    bits = rng.integers(1, fmt.power_bits(fmt.emin), shape) >> rng.integers(0, fmt.precision, shape)
-    return signed(rng, fmt, np.maximum(bits, 1))
+def integers(least: int, greatest: int) -> Values:
+    """Whole numbers, and often one of the two ends."""
+
+    def values(choose: Choices, fmt: Format, shape: Shape) -> Array:
+        spare = (greatest - least) // 8
+        drawn = choose.integers(least - spare, greatest + spare + 1, shape)
+        return np.asarray(drawn.clip(least, greatest).astype(fmt.dtype))
+
+    return values
 
 
-def nans(rng: Generator, fmt: Format, shape: Shape) -> Array:
+def one_of(*numbers: float) -> Values:
+    return lambda choose, fmt, shape: fmt.array(choose.picks(numbers, shape))
+
+
+def positive(values: Values) -> Values:
+    return lambda choose, fmt, shape: _masked(values(choose, fmt, shape), fmt.sign_bit - 1)
+
+
+def negative(values: Values) -> Values:
+    return lambda choose, fmt, shape: -positive(values)(choose, fmt, shape)
+
+
+def subnormals(choose: Choices, fmt: Format, shape: Shape) -> Array:
+    bits = choose.integers(1, fmt.power_bits(fmt.emin), shape)
+    return signed(choose, fmt, np.maximum(bits >> choose.integers(0, fmt.precision, shape), 1))
+
+
+def nans(choose: Choices, fmt: Format, shape: Shape) -> Array:
     """Quiet and signalling NaNs, among them those that truncation or a carry would destroy."""
     full = fmt.power_bits(fmt.emin) - 1
-    payloads = np.array([1, full, full // 2 + 1, full // 2, *rng.integers(1, full, 4)])
-    return signed(rng, fmt, fmt.power_bits(fmt.emax + 1) + rng.choice(payloads, shape))
+    payloads = [full // 2 + 1, 1, full, full // 2, *choose.integers(1, full, (4,))]
+    payload = choose.picks(payloads, shape) * fmt.has_infinity
+    return signed(choose, fmt, fmt.max_bits + 1 + payload)
 
 
-def infinities(rng: Generator, fmt: Format, shape: Shape) -> Array:
-    return signed(rng, fmt, np.full(shape, fmt.power_bits(fmt.emax + 1)))
+def infinities(choose: Choices, fmt: Format, shape: Shape) -> Array:
+    """The greatest values, in a format that has no infinity."""
+    return signed(choose, fmt, np.full(shape, fmt.max_bits + fmt.has_infinity))
 
 
-def zeros(rng: Generator, fmt: Format, shape: Shape) -> Array:
-    return signed(rng, fmt, np.zeros(shape, fmt.uint))
+def zeros(choose: Choices, fmt: Format, shape: Shape) -> Array:
+    return signed(choose, fmt, np.zeros(shape, fmt.uint))
 
 
-def ones(rng: Generator, fmt: Format, shape: Shape) -> Array:
-    return signed(rng, fmt, np.full(shape, fmt.power_bits(0)))
+def ones(choose: Choices, fmt: Format, shape: Shape) -> Array:
+    return signed(choose, fmt, np.full(shape, fmt.power_bits(0)))
 
 
-def normals(rng: Generator, fmt: Format, shape: Shape) -> Array:
+def normals(choose: Choices, fmt: Format, shape: Shape) -> Array:
     """Normal values from end to end of the range: all of them, where the shape has room."""
-    if fmt.size == 2 and math.prod(shape) >= 2**16:
-        return sample(rng, every_value(fmt)[is_normal(wide(every_value(fmt)), fmt)], shape)
-    ends = fmt.array([fmt.min_normal, fmt.max, -fmt.min_normal, -fmt.max])
-    anywhere = between(rng, fmt, shape, fmt.emin, fmt.emax + 1)
-    return blend(rng.random(shape) < 0.1, rng.choice(ends, shape), anywhere)
+    if fmt.size <= 2 and math.prod(shape) >= 256**fmt.size:
+        every = every_value(fmt)
+        return sampled_from(every[is_normal(wide(every), fmt)])(choose, fmt, shape)
+    ends = one_of(fmt.min_normal, fmt.max, -fmt.min_normal, -fmt.max)(choose, fmt, shape)
+    return blend(choose.flags(0.1, shape), ends, choose.floats(fmt, fmt.emin, fmt.emax + 1, shape))
 
 
-def around(rng: Generator, fmt: Format, shape: Shape, centre: float) -> Array:
-    """The normal values nearest to `centre`, within two steps."""
-    bits = fmt.bits(fmt.array(abs(centre))) + rng.integers(-2, 3, shape)
-    bits = bits.clip(fmt.power_bits(fmt.emin), fmt.power_bits(fmt.emax + 1) - 1).astype(fmt.uint)
-    return np.asarray(bits | (fmt.sign_bit if centre < 0 else 0)).view(fmt.dtype)
+def near(centre: float) -> Values:
+    """The normal values within two steps of `centre`."""
+
+    def values(choose: Choices, fmt: Format, shape: Shape) -> Array:
+        bits = fmt.bits(fmt.array(abs(centre))) + choose.integers(-2, 3, shape)
+        bits = bits.clip(fmt.power_bits(fmt.emin), fmt.max_bits).astype(fmt.uint)
+        return np.asarray(bits | (fmt.sign_bit if centre < 0 else 0)).view(fmt.dtype)
+
+    return values
 
 
-def shortened(rng: Generator, fmt: Format, array: Array) -> Array:
-    """Normal values with some low bits cleared, which makes exact results and ties common."""
-    dropped = rng.integers(0, fmt.precision, array.shape, fmt.uint)
-    return np.asarray(bits_of(array) >> dropped << dropped).view(fmt.dtype)
+def held_by(other: Format, values: Values) -> Values:
+    """Values that a narrower format holds, as for a scalar that is compared with an array."""
+    return lambda choose, fmt, shape: values(choose, other, shape).astype(fmt.dtype)
 
 
-def sample(rng: Generator, pool: Array, shape: Shape) -> Array:
+def ties_of(other: Format, values: Values) -> Values:
+    """Values halfway between two of a narrower format, just outside those that `values` gives."""
+
+    def halfway(choose: Choices, fmt: Format, shape: Shape) -> Array:
+        held = wide(values(choose, other, shape))
+        return fmt.array(held + np.copysign(other.ulp(held) / 2, held))
+
+    return halfway
+
+
+def shortened(values: Values, bits: int | None = None) -> Values:
+    """Normal values with so many significant bits, or with any number of them, which makes exact
+    results and ties common."""
+
+    def short(choose: Choices, fmt: Format, shape: Shape) -> Array:
+        drawn = bits_of(values(choose, fmt, shape))
+        if bits is None:
+            dropped = choose.integers(0, fmt.precision, shape).astype(fmt.uint)
+        else:
+            dropped = fmt.uint.type(max(fmt.precision - bits, 0))
+        return np.asarray(drawn >> dropped << dropped).view(fmt.dtype)
+
+    return short
+
+
+def sprinkled(special: Values, share: float = 0.3, among: Values = ordinary) -> Values:
+    """Special values among others, and at least one."""
+
+    def values(choose: Choices, fmt: Format, shape: Shape) -> Array:
+        where = choose.flags(share, shape)
+        where.flat[choose.pick(-1, 0)] = True
+        return blend(where, special(choose, fmt, shape[-1:]), among(choose, fmt, shape))
+
+    return values
+
+
+def sampled_from(pool: Array) -> Values:
     """Values from the pool: all of them, where the shape has room."""
-    if math.prod(shape) < pool.size:
-        return rng.choice(pool, shape)
-    return repeated(rng.permutation(bits_of(pool)).view(pool.dtype), shape)
+
+    def values(choose: Choices, fmt: Format, shape: Shape) -> Array:
+        if math.prod(shape) < pool.size:
+            return choose.picks(bits_of(pool), shape).view(pool.dtype)
+        rng = np.random.default_rng(choose.integer(0, 2**24))
+        return np.resize(rng.permutation(bits_of(pool)), shape).view(pool.dtype)
+
+    return values
+
+
+def signed(choose: Choices, fmt: Format, sizes: Any) -> Array:
+    """The magnitudes, given as bits, with either sign."""
+    bits = np.asarray(sizes).astype(fmt.uint, copy=False)
+    signs = choose.integers(0, 2, bits.shape).astype(fmt.uint) << 8 * fmt.size - 1
+    return np.asarray(bits | signs).view(fmt.dtype)
 
 
 def blend(where: Any, chosen: Array, others: Array) -> Array:
     return np.where(where, bits_of(chosen), bits_of(others)).view(others.dtype)
 
 
-def positions(rng: Generator, length: int, count: int) -> Array:
-    """The ends of a row, places where a chunk of it may begin or end, and `count` others."""
-    chunk = 2 ** rng.integers(1, length.bit_length() + 1, 4)
-    seams = np.concatenate([chunk, (length - 1) // chunk * chunk, length // np.arange(2, 5)])
-    anywhere = rng.integers(0, length, count)
-    return np.concatenate([[0, length - 1], seams, seams - 1, anywhere]).clip(0, length - 1)
+def _masked(array: Array, mask: int) -> Array:
+    return np.asarray(bits_of(array) & mask).view(array.dtype)
 
 
 _POISONS = {"finite": (-21845.333, 85), "nan": (np.nan, 0), "infinite": (np.inf, -86)}
@@ -109,13 +178,15 @@ _POISONS = {"finite": (-21845.333, 85), "nan": (np.nan, 0), "infinite": (np.inf,
 
 def poison(fmt: Format, shape: Shape, kind: str = "finite") -> Array:
     """What an output holds before the call. It takes no memory."""
-    as_float, as_integer = _POISONS[kind]
-    return np.broadcast_to(_constant(fmt, as_float if fmt.precision else as_integer), shape)
+    return np.ndarray(shape, fmt.dtype, _poison(fmt, kind), strides=(0,) * len(shape))
 
 
 @cache
-def _constant(fmt: Format, value: float) -> Array:
-    return fmt.array(value)
+def _poison(fmt: Format, kind: str) -> bytes:
+    as_float, as_integer = _POISONS[kind]
+    if not fmt.precision:
+        return np.array(as_integer).astype(fmt.dtype).tobytes()
+    return fmt.array(max(as_float, -fmt.max) if kind == "finite" else as_float).tobytes()
 
 
 @cache
@@ -125,3 +196,8 @@ def every_value(fmt: Format) -> Array:
 
 def is_normal(values: Array, fmt: Format) -> Array:
     return np.asarray((np.abs(values) >= fmt.min_normal) & (np.abs(values) <= fmt.max))
+
+
+def as_scalar(value: Any, fmt: Format = FP32) -> Any:
+    """A Python float that FP32 holds, an int or a bool."""
+    return fmt.array(value).item() if fmt.precision else np.asarray(value, fmt.dtype).item()

@@ -9,7 +9,7 @@ import numpy as np
 
 from opconform.inputs.values import poison
 from opconform.judging.oracle import Judgement, Mismatch
-from opconform.numerics.formats import FORMAT_OF, FP32, FP64, Array, Format, bits_of
+from opconform.numerics.formats import BOOL, FORMAT_OF, FP64, Array, Format, bits_of
 from opconform.spec import Call, label
 
 _SHOWN_ELEMENTS, _SHOWN_CALLS = 16, 3
@@ -17,6 +17,8 @@ _SHOWN_ELEMENTS, _SHOWN_CALLS = 16, 3
 
 def number(value: float, fmt: Format) -> str:
     """The shortest decimal that reads back as the value, in FP32 unless it is FP64."""
+    if not fmt.precision:
+        return str(bool(value) if fmt is BOOL else int(value))
     return str(float(value) if fmt is FP64 else np.float32(value)).removesuffix(".0")
 
 
@@ -45,6 +47,7 @@ def describe_array(array: Array) -> str:
 
 def describe_call(call: Call) -> list[str]:
     """The inputs, and whatever is unusual in how they are passed."""
+    call = call.expanded()
     passed = call.misuse.passed if call.misuse else {}
     parts = []
     for arg in call.op.args:
@@ -54,7 +57,7 @@ def describe_call(call: Call) -> list[str]:
         elif value is None or arg.role == "dtype":
             shown = str(value)
         elif arg.role != "out":
-            shown = describe_array(value) if arg.axes else number(value, FP32)
+            shown = describe_array(value) if arg.axes else number(value, arg.format(call.dtypes))
         else:
             continue
         parts.append(f"{arg.name} = {shown}")
@@ -98,9 +101,10 @@ def _difference(earlier: Call, call: Call) -> str:
     """Points to a cache whose key is an address or a shape, and leaves out the values."""
     if (earlier.op, earlier.dtypes, earlier.layout) != (call.op, call.dtypes, call.layout):
         return ""
+    earlier, call = earlier.expanded(), call.expanded()
     pairs = {
         arg.name: (np.asarray(earlier[arg.name]), np.asarray(call[arg.name]))
-        for arg in (*call.op.inputs, *call.op.scalars)
+        for arg in call.op.operands
     }
     if any(old.shape != new.shape for old, new in pairs.values()):
         return ""
@@ -116,8 +120,8 @@ def describe_mismatch(call: Call, judgement: Judgement) -> str:
     assert wrong is not None
     element = f"{wrong.output}[{','.join(map(str, wrong.index))}]"
     got = with_bits(wrong.got, wrong.fmt, wrong.bits)
-    unchanged = wrong.bits == bits_of(call[wrong.output])[wrong.index]
-    if not call.first.size:
+    unchanged = wrong.bits == bits_of(_element(call, wrong.output, wrong.index))
+    if not call.elements:
         text = f"{element} must stay unchanged in a call with no elements, but became {got}"
     elif unchanged and (unwritten := _unwritten(call, wrong)):
         text = f"{element} {unwritten}; {_allowed(wrong)}"
@@ -127,6 +131,10 @@ def describe_mismatch(call: Call, judgement: Judgement) -> str:
     if judgement.wrong > 1:
         text += f" ({judgement.wrong:,} of {judgement.elements:,} elements are wrong)"
     return text
+
+
+def _element(call: Call, name: str, index: tuple[int, ...]) -> Array:
+    return np.asarray(call.expanded()[name][tuple(slice(at, at + 1) for at in index)]).reshape(())
 
 
 def _unwritten(call: Call, wrong: Mismatch) -> str:
@@ -165,8 +173,8 @@ def _origin(call: Call, wrong: Mismatch) -> str:
     first, *others = call.op.inputs
     tie = wrong.unrounded is not None and _is_tie(wrong.unrounded, wrong.fmt)
     if call.op.own_output_type and not others and first.axes == call.op.arg[wrong.output].axes:
-        source, at = call[first.name], wrong.index
-        shown = with_bits(float(source[at]), FORMAT_OF[source.dtype], int(bits_of(source)[at]))
+        source = _element(call, first.name, wrong.index)
+        shown = with_bits(float(source), FORMAT_OF[source.dtype], int(bits_of(source)))
         return f"; {first.name} is {shown}" + ", a tie" * tie
     return f"; before rounding it is {wrong.unrounded}, a tie" if tie else ""
 

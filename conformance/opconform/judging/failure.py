@@ -34,6 +34,8 @@ class Failure:
     """All that the port's process had been called with before."""
     earlier: Sequence[Call] = ()
     """The calls to make before it when it is replayed."""
+    scores: Sequence[float] | None = None
+    """If Hypothesis drew the call: those of the calls that it drew before. See `Property.run`."""
     diagnosis: Diagnosis | None = None
     recurrence: Recurrence | None = None
     """When the failure comes back, unless that is whenever the call is made."""
@@ -48,7 +50,7 @@ class Failure:
     def lines(self) -> list[str]:
         lines = [*describe_call(self.call), self.violation.message]
         if self.diagnosis:
-            lines.append(self.diagnosis.about(self.call))
+            lines.append(self.diagnosis.about(self.call.dtypes))
         if self.recurrence:
             lines.append(_SENTENCES[self.recurrence])
         if self.recurrence == "state":
@@ -59,5 +61,5 @@ class Failure:
 
 
 def kept(call: Call, outputs: Outputs) -> Outputs:
-    small = 0 < call.first.size <= DIAGNOSED_ELEMENTS
+    small = 0 < call.elements <= DIAGNOSED_ELEMENTS
     return {name: array.copy() for name, array in outputs.items()} if small else {}

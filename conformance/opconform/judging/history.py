@@ -3,14 +3,12 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
-from opconform.judging.properties import Stop
+from opconform.judging.properties import Check, Stop
 from opconform.judging.violations import FATAL, Violation, violation_in
 from opconform.ports.port import Outcome, Port
 from opconform.spec import Call, Op
-
-Receiver: TypeAlias = Callable[[Call], None]
 
 
 @dataclass(slots=True)
@@ -18,7 +16,7 @@ class Step:
     """The first calls of a repeatable source, such as a clause. It holds none of their arrays."""
 
     op: Op
-    source: Callable[[Receiver], None]
+    source: Callable[[Check], object]
     count: int
     """Of the calls to `op`. The source may put calls to other ops before each."""
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from opconform.judging.properties import Property
+from opconform.spec import Shape
 
 OUT_OF_MEMORY = re.compile(
     r"SIGKILL|MemoryError|bad_alloc|out.of.memory|(can't|cannot|failed to|unable to) allocate",
@@ -29,11 +30,16 @@ def shortage(prop: Property) -> str:
 
     This is asked beforehand because Linux enforces a limit by killing, and may pick the suite.
     """
-    op, elements = prop.clause.op, max(math.prod(case.shape) for case in prop.listed)
-    sizes = (arg.format(prop.dtypes).size for arg in op.arrays if arg.axes == op.axes)
-    arrays = elements * sum(sizes) / 2**30
-    # The suite draws a copy of its own of all but the very largest calls.
-    needed = max(1.25 * arrays, min(4 * arrays, 2))
+    op = prop.clause.op
+
+    def held(shape: Shape) -> int:
+        sizes = dict(zip(op.axes, shape, strict=True))
+        return sum(
+            math.prod(map(sizes.__getitem__, a.axes), start=a.format(prop.dtypes).size)
+            for a in op.arrays
+        )
+
+    needed = 1.25 * max(held(case.shape) for case in prop.listed) / 2**30
     free = max(min([psutil.virtual_memory().available, *_left_in_cgroups()]), 0) / 2**30
     if needed <= free:
         return ""

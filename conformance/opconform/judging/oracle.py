@@ -1,17 +1,33 @@
-"""Compares a call's outputs with what the contract allows."""
+"""Compares a call's outputs with what its op's formula allows."""
 
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from opconform.numerics.formats import FP16, Array, Format
-from opconform.numerics.intervals import Block, Copy, Formula
+from opconform.numerics.blocks import Index, blocks
+from opconform.numerics.bounds import Bounded, Bounds
+from opconform.numerics.double_double import DoubleDouble, each_part, leading
+from opconform.numerics.evaluation import Evaluation, Plain
+from opconform.numerics.formats import FP32, FP64, Array, Format, bits_of, wide
+from opconform.numerics.formula import Term
+from opconform.numerics.intervals import FLOOR, SLACK, Block, joined, rounded
+from opconform.numerics.ranges import RangeBounds
+from opconform.numerics.repeats import Repeated, first_occurrences, holds, pieces
 from opconform.spec import Call
+from opconform.spec.op import Formula
 
 Outputs: TypeAlias = Mapping[str, Array]
-Explains: TypeAlias = Callable[[Call, Outputs], bool]
+_Detail: TypeAlias = Literal["value", "roundings", "everything"]
+"""How much of a bounded op's formula is worked out. Only `everything` can fail an element. The
+others cost less, admit less, and settle most calls."""
+
+_EVALUATIONS: weakref.WeakKeyDictionary[Call, dict[_Detail, Evaluation]]
+_EVALUATIONS = weakref.WeakKeyDictionary()
+"""So that a call which is made again, or given to several ports, is worked out once."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +42,7 @@ class Mismatch:
     low: float
     high: float
     unrounded: float | None = None
-    """An exact op's result before its final rounding."""
+    """The result before its final rounding, where that is one value."""
 
 
 @dataclass
@@ -35,52 +51,156 @@ class Judgement:
     wrong: int = 0
     unjudged: int = 0
     elements: int = 0
-    share: float = 0.0
+    bound_utilisation: float = 0.0
 
 
 def compare(
-    call: Call, outputs: Outputs, formulas: Mapping[str, Formula] | None = None
+    call: Call, outputs: Outputs, formula: Formula | None = None, detail: _Detail = "everything"
 ) -> Iterator[tuple[str, Block]]:
     """Each block of each output. Floating-point warnings must be off while this runs.
 
-    `formulas` stand in for the contract's.
+    `formula` stands in for the op's own. Where the call repeats slices, so must the outputs.
     """
-    right = call.op.reference(call) if call.first.size else {n: Copy(call[n]) for n in outputs}
-    for name, formula in {**right, **(formulas or {})}.items():
-        for block in formula.compare(outputs[name]) if name in outputs else ():
-            if call.rules.flush and block.fmt is FP16 and not block.ok.all():
-                block.ok |= block.flushed()
-            yield name, block
+    for name, term in call.op.terms(call.dtypes, call.args, formula).items():
+        if name not in outputs:
+            continue
+        output, axes = outputs[name], call.op.arg[name].axes
+        if source := name if not call.elements else _copied(call, term, name):
+            for index in blocks(output.shape):
+                bits = call[source][index]
+                yield name, Block(index, output[index], wide(bits), source=bits)
+            continue
+        evaluation = _evaluation(call, detail)
+        lay_out = partial(evaluation.output_layout, axes=axes)
+        for index, found in evaluation.blocks(term, axes):
+            if isinstance(found, Bounded):
+                found = evaluation.arithmetic.result(found)
+                value, unjudged = each_part(lay_out, found.value), lay_out(found.unjudged)
+                error = lay_out(_error(call, found, call.op.arg[name].format(call.dtypes)))
+            else:
+                value, error, unjudged = wide(lay_out(found)), None, False
+            yield name, Block(index, output[index], value, error, unjudged, None, call.rules.flush)
+
+
+def _copied(call: Call, term: Term, output: str) -> str | None:
+    """The argument whose very bits the output must have, if any."""
+    same = term.format is call.op.arg[output].format(call.dtypes)
+    moved = term.step == "argument" and term.detail == call.op.arg[output].axes
+    return term.name if call.op.exact and same and moved else None
+
+
+def _evaluation(call: Call, detail: _Detail) -> Evaluation:
+    made = _EVALUATIONS.setdefault(call, {})
+    if detail not in made:
+        op, compute = call.op, call.op.compute(call.dtypes)
+        arithmetic: Any = Plain(np.float32 if op.exact else np.float64)
+        if not op.exact and detail == "roundings":
+            arithmetic = Bounds(compute, call.rules)
+        elif not op.exact and detail == "everything":
+            arithmetic = RangeBounds(compute, call.rules, op.left_open)
+        made[detail] = call.evaluation(arithmetic)
+    return made[detail]
+
+
+def _error(call: Call, result: Bounded, fmt: Format) -> Any:
+    error = result.error * SLACK
+    if call.op.compute(call.dtypes) is FP64 and fmt.size < FP32.size:  # it may pass through FP32
+        held = (error == 0) & (rounded(result.value, FP32) == leading(result.value))
+        error = error + np.where(held, 0.0, FP32.u * result.size)
+    if result.extent is None:
+        return error + FLOOR
+    return error + np.where((error == 0) & (result.size >= FLOOR), 0.0, FLOOR)
 
 
 @np.errstate(all="ignore")
-def judge(call: Call, outputs: Outputs, share: bool = False) -> Judgement:
-    result = Judgement()
-    for name, block in compare(call, outputs):
-        result.elements += block.ok.size
-        result.unjudged += int(np.count_nonzero(block.unjudged))
-        if not block.ok.all():
-            result.wrong += block.ok.size - int(np.count_nonzero(block.ok))
-            result.mismatch = result.mismatch or _first_wrong(name, block, outputs[name])
-        elif share:
-            result.share = max(result.share, block.share())
+def judge(call: Call, outputs: Outputs, utilisation: bool = False) -> Judgement:
+    """With `utilisation`, it also finds how much of the bound a call that passes has used."""
+    if not call.repeats:
+        return _judge_distinct(call, outputs, utilisation)
+    distinct = {name: first_occurrences(each, call.along(name)) for name, each in outputs.items()}
+    result = _judge_distinct(call, distinct, utilisation)
+    if result.mismatch or not all(_repeats(call, name, distinct, outputs) for name in outputs):
+        result = Judgement(None, 0, result.unjudged, 0, result.bound_utilisation)
+        for name, output in outputs.items():
+            _judge_every_occurrence(call, name, distinct[name], output, result)
+            result.elements += output.size
     return result
 
 
-def _first_wrong(name: str, block: Block, output: Array) -> Mismatch:
-    at = np.unravel_index(block.ok.argmin(), block.ok.shape)
-    index = tuple(int(part.start + offset) for part, offset in zip(block.index, at, strict=True))
+def _judge_distinct(call: Call, outputs: Outputs, utilisation: bool) -> Judgement:
+    for detail in (*_shortcuts(call, outputs, utilisation), "everything"):
+        result = Judgement()
+        for name, block in compare(call, outputs, detail=detail):
+            if detail != "everything" and not _settled(call, block):
+                break
+            result.elements += block.output.size
+            if block.unjudged is not False:
+                result.unjudged += int(np.broadcast_to(block.unjudged, block.ok.shape).sum())
+            if not block.ok.all():
+                at = np.unravel_index(block.ok.argmin(), block.ok.shape)
+                result.wrong += block.ok.size - int(np.count_nonzero(block.ok))
+                result.mismatch = result.mismatch or _mismatch(name, block, at, block.index, at)
+            elif utilisation:
+                result.bound_utilisation = max(result.bound_utilisation, block.bound_utilisation())
+        else:
+            break
+    return result
+
+
+def _shortcuts(call: Call, outputs: Outputs, utilisation: bool) -> tuple[_Detail, ...]:
+    if call.op.exact or call.rules.any_data or call.rules.exact_sums:
+        return ()
+    # A 16-bit result is nearly always the real value, rounded.
+    narrow = all(output.itemsize < FP32.size for output in outputs.values())
+    by_value = narrow and not utilisation and call.op.compute(call.dtypes) is FP32
+    return ("value", "roundings") if by_value and call.elements < 1024 else ("roundings",)
+
+
+def _settled(call: Call, block: Block) -> bool:
+    """Whether a block that was judged with less than every detail is surely right."""
+    if np.any(block.unjudged) or not block.ok.all():
+        return False
+    if block.error is None:
+        return bool(np.isfinite(block.got).all())
+    # Where the compute type holds the value, it may be that no step can round.
+    nearest = leading(block.value)
+    held = rounded(nearest, call.op.compute(call.dtypes)) == nearest
+    if isinstance(block.value, DoubleDouble):
+        held &= block.value.lo == 0
+    return not (held.any() and (held & (block.got != rounded(nearest, block.fmt))).any())
+
+
+def _repeats(call: Call, name: str, distinct: Outputs, outputs: Outputs) -> bool:
+    """Whether equal slices of the inputs gave equal slices of the output, as they mostly do."""
+    along = call.along(name)
+    return not any(along) or holds(outputs[name], Repeated(distinct[name], along))
+
+
+def _judge_every_occurrence(
+    call: Call, name: str, distinct: Array, output: Array, result: Judgement
+) -> None:
+    judged = joined([block for _, block in compare(call, {name: distinct})], distinct)
+    expected, wrong_at_first = (Repeated(each, call.along(name)) for each in (distinct, ~judged.ok))
+    for index, piece in pieces(expected if any(expected.along) else distinct):
+        differs, bad = bits_of(output[index]) != piece, np.array(wrong_at_first[index])
+        if differs.any():
+            at = np.nonzero(differs)
+            places = expected.place_of([a + part.start for a, part in zip(at, index, strict=True)])
+            bad[at] = ~judged.at(places, output[index][at]).ok
+        result.wrong += int(np.count_nonzero(bad))
+        if bad.any() and not result.mismatch:
+            first = np.unravel_index([bad.argmax()], bad.shape)
+            place = expected.place_of([a + p.start for a, p in zip(first, index, strict=True)])
+            block = judged.at(place, output[index][first])
+            result.mismatch = _mismatch(name, block, (0,), index, [a[0] for a in first])
+
+
+def _mismatch(name: str, block: Block, at: Any, corner: Index, offsets: Any) -> Mismatch:
+    index = tuple(int(part.start + offset) for part, offset in zip(corner, offsets, strict=True))
+    value, error = (
+        float(np.broadcast_to(each, block.ok.shape)[at])
+        for each in (leading(block.value), 0.0 if block.error is None else block.error)
+    )
     got, low, high = (float(array[at]) for array in (block.got, block.low, block.high))
-    unrounded = None if np.ndim(block.error) else float(block.value[at])
-    bits = int(output.view(block.fmt.uint)[index])
-    return Mismatch(name, index, block.fmt, bits, got, low, high, unrounded)
-
-
-def as_if(change: Callable[[Call], Call]) -> Explains:
-    """Explains outputs that would be right for another call."""
-    return lambda call, outputs: all(b.ok.all() for _, b in compare(change(call), outputs))
-
-
-def matches(formulas: Callable[[Call], Mapping[str, Formula]]) -> Explains:
-    """Explains outputs that would be right under another formula."""
-    return lambda call, outputs: all(b.ok.all() for _, b in compare(call, outputs, formulas(call)))
+    bits = int(bits_of(block.output)[at])
+    return Mismatch(name, index, block.fmt, bits, got, low, high, None if error else value)

@@ -1,67 +1,66 @@
-"""A clause as a Hypothesis property: for every call that it draws, `check` holds."""
+"""A clause as a property: for each of its listed cases, and each call that Hypothesis draws for it,
+`check` holds."""
 
 import contextlib
 import functools
 import math
 import zlib
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import hypothesis
 import numpy as np
-from hypothesis import strategies as st
+from hypothesis.internal.conjecture.providers import HypothesisProvider
 
-from opconform.inputs.draw import Draw
+from opconform.inputs import shapes
+from opconform.inputs.calls import calls
+from opconform.inputs.choices import RandomSource
+from opconform.inputs.draw import Draw, known_call
 from opconform.inputs.limits import Limits
-from opconform.inputs.shapes import Shape, fold, paths
-from opconform.numerics.formats import FP32, Array
-from opconform.spec import Args, Call, Clause, Dtypes, Op, label
+from opconform.judging.oracle import Outputs, judge
+from opconform.spec import Call, Clause, Dtypes, Shape, label
+
+Check: TypeAlias = Callable[[Call], Outputs | None]
+"""Makes a call, and gives the outputs of one that passed."""
 
 
 @dataclass(frozen=True)
 class Profile:
-    drawn: int
-    """Calls that Hypothesis adds to each clause's listed ones."""
+    examples: int
+    """The fewest calls that Hypothesis adds to each clause's listed ones."""
+    shape_bits: int
+    """Those have up to 2 to this power of elements."""
     everything: bool
-    """Whether slow ports get the big shapes, and the strided op every type combination."""
+    """Whether slow ports get the large shapes, the strided op every type combination, and the
+    clauses on values the largest arrays."""
 
 
-PROFILES = {"default": Profile(4, False), "thorough": Profile(100, True)}
+PROFILES = {"default": Profile(0, 13, False), "thorough": Profile(100, 20, True)}
+_SIZES_SHAPE_BITS, _SLOW_SHAPE_BITS = 24, 16
+"""In the thorough profile: for the clause on sizes, and for any clause of a slow port."""
+_LEAST_STEERED = 20
+"""Hypothesis does not steer a run of fewer calls."""
+_SWEEP = 50
+"""A clause with more shapes than this is a sweep over sizes."""
+_MOST_COST_IF_SLOW = 2**17
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     shape: Shape
-    turn: int
+    case_index: int
+    """Counts a clause's cases, so that it can go through its variants."""
     known: int | None = None
     """Which of the clause's known inputs it is."""
+    large: bool = False
 
 
 class Stop(BaseException):
-    """Ends a property at once.
-
-    Hypothesis would take an ordinary exception as the start of its own shrinking, which knows
-    nothing of arrays, and would call a fault that shows only now and then a flaky test.
-    """
+    """Ends a property at once. Hypothesis would take an ordinary exception as its cue to shrink."""
 
 
-def _unsigned(bits: int) -> st.SearchStrategy[int]:
-    """From booleans, since `integers` mixes in constants from whichever modules are imported,
-    and a seed would then not always give the same run."""
-    drawn = st.tuples(*[st.booleans()] * bits)
-    return drawn.map(lambda flags: sum(flag << place for place, flag in enumerate(flags)))
-
-
-_TURNS = _unsigned(12)
-_SWEEP = 50
-"""A clause with more shapes than this is a sweep over sizes."""
-
-
-def _any_shape(rng: np.random.Generator) -> Shape:
-    """Each size about as likely as its double, up to 64 rows and 16,384 elements."""
-    rows = int(2 ** rng.uniform(0, 6))
-    width = int(2 ** rng.uniform(0, 14 - math.log2(rows)))
-    return rows, -(-width // 8) * 8 if rng.random() < 0.3 else width
+class _Falsified(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -71,47 +70,66 @@ class Property:
     limits: Limits = Limits()
     seed: int = 0
     profile: Profile = PROFILES["default"]
-    big: bool = True
+    slow: bool = False
+    """Whether the port is spared what takes long."""
+    own_shapes: tuple[Shape, ...] = ()
+    """The user's."""
 
     @functools.cached_property
-    def _key(self) -> list[int]:
-        return [self.seed, zlib.crc32(f"{self.clause.id} {label(self.dtypes)}".encode())]
+    def _key(self) -> int:
+        return self.seed << 32 | zlib.crc32(f"{self.clause.id} {label(self.dtypes)}".encode())
 
     @property
     def _sampled(self) -> bool:
         reduced = self.clause.tier == "kernel" and not self.profile.everything
         return reduced and self.dtypes in self.clause.op.sampled
 
+    @property
+    def has_large_shapes(self) -> bool:
+        return not self.slow or self.profile.everything or self.clause.tier == "large"
+
+    def _cases(self, listed: Sequence[Shape], large: bool = False) -> list[Case]:
+        op = self.clause.op
+        return [Case(shapes.fold(op, each, n), n, None, large) for n, each in enumerate(listed)]
+
     @functools.cached_property
     def _listed(self) -> tuple[list[Case], int]:
-        clause, op = self.clause, self.clause.op
+        clause, op, dtypes = self.clause, self.clause.op, self.dtypes
         known = [
-            Case(np.shape(args[op.args[0].name]), 0, number)
-            for number, (dtypes, args) in enumerate(clause.examples)
-            if dtypes == self.dtypes
+            Case(known_call(op, *each).shape, 0, number)
+            for number, each in enumerate(clause.known_inputs)
+            if each[0] == dtypes
         ]
-        small, big = (
-            [
-                Case(fold(op, shape, turn), turn)
-                for turn, shape in enumerate(shapes(op, self.dtypes))
-            ]
-            for shapes in (clause.shapes, clause.big)
-        )
-        big += [Case(fold(op, shape, turn), turn) for shape, turn in paths(op, clause.paths)]
+        small = self._cases((clause.shapes or shapes.spread)(op, dtypes))
+        large = self._cases((clause.large_shapes or shapes.none)(op, dtypes), large=True)
+        large += [
+            Case(shapes.fold(op, shape, index), index, None, True)
+            for shape, index in shapes.threaded_paths(op, clause.large_shape_variants)
+        ]
+        if self.profile.everything and clause.large_shape_variants and not self.slow:
+            large += self._cases(shapes.past_caches(op, dtypes), large=True)
         if self._sampled:
-            phase = self._key[1] + self.seed
+            phase = self._key + self.seed
             step = 7 if len(small) > _SWEEP else 2
             small = small[phase % step :: step]
-            big = big[phase % 6 :: 6] if small else big[phase % 3 :: 3]
-        cases = [case for case in known + small + big * self.big if self._fits(case, case in big)]
-        return cases, len(known) + len(small) + len(big) - len(cases)
+            step = 6 if small or len(large) > _SWEEP else min(len(large), 3)
+            large = large[phase % step :: step]
+        takes_any = clause.any_shape and clause.tier == "kernel"
+        variants = range(max(clause.large_shape_variants, 1) if takes_any else 0)
+        own = [Case(shape, index) for shape in self.own_shapes for index in variants]
+        cases = [case for case in known + small + large if self._fits(case)]
+        return cases + own, len(known) + len(small) + len(large) - len(cases)
 
-    def _fits(self, case: Case, big: bool) -> bool:
-        """Whether `Limits.fit` can narrow the case without taking away its point."""
-        width, widest = case.shape[self.clause.op.width_axis], self.limits.max_width or math.inf
+    def _fits(self, case: Case) -> bool:
+        """Whether `Limits.fit` can narrow the case and still reach the size under test."""
+        op = self.clause.op
+        width, widest = case.shape[op.width_axis], self.limits.max_width or math.inf
         if case.known is not None:
             return math.lcm(width, self.limits.width_multiple) <= widest
-        return not big or width <= widest or (self.clause.narrowable and len(case.shape) > 1)
+        costly = op.cost(dict(zip(op.axes, case.shape, strict=True))) > _MOST_COST_IF_SLOW
+        if (case.large or (costly and not self.clause.dense)) and not self.has_large_shapes:
+            return False
+        return not case.large or width <= widest or (self.clause.narrowable and len(op.axes) > 1)
 
     @property
     def listed(self) -> list[Case]:
@@ -125,68 +143,108 @@ class Property:
 
     @np.errstate(all="ignore")
     def call(self, case: Case) -> Call:
-        op = self.clause.op
+        clause, op = self.clause, self.clause.op
         if case.known is not None:
-            return known_call(op, *self.clause.examples[case.known], self.limits.width_multiple)
-        rng = np.random.default_rng([*self._key, case.turn, *case.shape])
-        dims = self.limits.fit(case.shape, op.width_axis)
-        return self.clause.aim(Draw(op, self.dtypes, dims, case.turn, rng, self.limits))
+            return known_call(op, *clause.known_inputs[case.known], self.limits.width_multiple)
+        rng = np.random.default_rng([self._key, case.case_index, *case.shape])
+        shape = shapes.related(op, self.limits.fit(case.shape, op.width_axis))
+        dense = clause.tier not in ("kernel", "large") or (clause.dense and not case.large)
+        seed = None if dense and case.shape not in self.own_shapes else self.seed
+        draw = Draw(op, self.dtypes, shape, RandomSource(rng, case.case_index), self.limits, seed)
+        call: Call = clause.generate(draw)
+        return call
 
-    def _drawn(self, turn: int) -> Case:
-        if self.clause.any_shape:
-            shape = _any_shape(np.random.default_rng([*self._key, turn]))
-            return Case(fold(self.clause.op, shape, turn), turn)
-        return replace(self.listed[turn // 7 % len(self.listed)], turn=turn, known=None)
+    @property
+    def examples(self) -> int:
+        """How many calls Hypothesis adds."""
+        clause = self.clause
+        if not clause.any_shape:
+            return 0
+        if self._sampled:
+            return min(clause.examples, 2) if clause.name in ("formula", "sizes") else 0
+        return max(clause.examples, self.profile.examples)
 
-    def run(self, check: Callable[[Call], None]) -> None:
-        """Gives `check` each call, until it raises `Stop`."""
+    def run(self, check: Check, scores: list[float] | None = None) -> None:
+        """Gives `check` each call, until it raises `Stop`.
 
-        @hypothesis.given(turn=_TURNS)
-        @hypothesis.example(turn=None)  # the listed cases, far cheaper than an example each
-        def holds(turn: int | None) -> None:
-            for case in self.listed if turn is None else [self._drawn(turn)]:
-                call = self.call(case)
+        Hypothesis steers toward the edge of the bound, so its calls depend on the outputs of the
+        earlier ones. `scores` notes how near each came. Given again, it brings the same calls.
+        """
+        scores = [] if scores is None else scores
+        steered = self.examples >= _LEAST_STEERED and not self.clause.op.exact
+
+        def holds(number: int, call: Call) -> float:
+            outputs = check(call)
+            if number == len(scores):
+                near = judge(call, outputs, True).bound_utilisation if steered and outputs else 0.0
+                scores.append(near)
+            return scores[number]
+
+        with contextlib.suppress(Stop):
+            for call in map(self.call, self.listed):
                 for _ in range(self.clause.repeats):
                     check(call)
+            if self.examples:
+                self._draw(holds)
 
-        seeded = hypothesis.seed(self._key[1] + (self.seed << 32))(holds)
-        with contextlib.suppress(Stop):
-            _settings(self._count_drawn())(seeded)()
+    def shrink(self, scores: Sequence[float], fails: Callable[[Call], bool]) -> None:
+        """Lets Hypothesis simplify the call that it drew after those with these scores.
 
-    def _count_drawn(self) -> int:
-        if self.clause.tier in ("exhaustive", "large"):
-            return 0
-        only_big = not self.clause.shapes(self.clause.op, self.dtypes)
-        return self.profile.drawn // (25 if only_big else 2 if self._sampled else 1)
+        Each call that `fails` is simpler than the last that did. It may raise `Stop`.
+        """
+
+        def holds(number: int, call: Call) -> float:
+            if number < len(scores):
+                return scores[number]
+            if fails(call):
+                raise _Falsified
+            return 0.0
+
+        with contextlib.suppress(Stop, _Falsified, hypothesis.errors.Flaky):
+            self._draw(holds)
+
+    def _draw(self, holds: Callable[[int, Call], float]) -> None:
+        bits, count = self.profile.shape_bits, 0
+        if self.profile.everything:
+            bits = _SIZES_SHAPE_BITS if self.clause.name == "sizes" else bits
+            bits = _SLOW_SHAPE_BITS if self.slow else bits
+
+        @_settings(self.examples + 1)
+        @hypothesis.seed(self._key)
+        @hypothesis.given(calls(self.clause, self.dtypes, self.limits, bits, self.seed))
+        def each_call(call: Call) -> None:
+            nonlocal count
+            count += 1
+            hypothesis.target(holds(count - 1, call), label="bound utilisation")
+
+        with _without_local_constants():
+            each_call()
+
+
+@contextlib.contextmanager
+def _without_local_constants() -> Iterator[None]:
+    """Hypothesis mixes in numbers from the source of whichever modules are imported, and has no
+    setting for that. With those, a seed would not give the same run under pytest as without."""
+    original = HypothesisProvider._maybe_draw_constant
+    HypothesisProvider._maybe_draw_constant = lambda *_, **__: None  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        HypothesisProvider._maybe_draw_constant = original  # type: ignore[method-assign]
 
 
 @functools.cache
-def _settings(drawn: int) -> hypothesis.settings:
+def _settings(examples: int) -> hypothesis.settings:
     """Nothing is taken from a profile that the porter's own tests may have loaded."""
+    phase = hypothesis.Phase
     return hypothesis.settings(
         hypothesis.settings.get_profile("default"),
-        max_examples=max(drawn, 1),
-        phases=[hypothesis.Phase.explicit, *([hypothesis.Phase.generate] if drawn else [])],
+        max_examples=examples,
+        phases=[phase.generate, phase.target, phase.shrink],
         database=None,
         deadline=None,
         derandomize=False,
+        report_multiple_bugs=False,
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-
-
-@np.errstate(all="ignore")
-def known_call(op: Op, dtypes: Dtypes, given: Args, width_multiple: int = 1) -> Call:
-    """A call from plain numbers. Rows are repeated sideways to a width that the port takes."""
-    shape = np.shape(given[op.args[0].name])
-    copies = math.lcm(shape[-1], width_multiple) // shape[-1]
-
-    def convert(name: str) -> Array | float:
-        arg, value = op.arg[name], given[name]
-        if not arg.axes:
-            return float(FP32.array(value))
-        held = getattr(value, "dtype", None) == arg.format(dtypes).dtype
-        return np.tile(value if held else arg.format(dtypes).array(value), copies)
-
-    draw = Draw(op, dtypes, (*shape[:-1], shape[-1] * copies), 0, np.random.default_rng(0))
-    return draw.call(**{name: convert(name) for name in given})

@@ -3,25 +3,27 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from opconform.errors import MemoryShortage, UsageError
+from opconform.inputs.limits import MOST_ALIGNMENT
 from opconform.inputs.shapes import fold
 from opconform.judging import memory, waivers
 from opconform.judging.failure import Failure, kept
 from opconform.judging.failure_files import FailureFiles
-from opconform.judging.history import History, Receiver, Step
-from opconform.judging.properties import PROFILES, Case, Property, Stop
+from opconform.judging.history import History, Step
+from opconform.judging.oracle import Outputs
+from opconform.judging.properties import Case, Check, Property, Stop
 from opconform.judging.selection import Item, Selection
 from opconform.judging.verdicts import Cause, Result
-from opconform.judging.violations import FATAL, REFUSALS, Violation, violation_in
+from opconform.judging.violations import FATAL, REFUSALS, NotJudgedError, Violation, violation_in
 from opconform.numerics.fp_mode import default_mode
 from opconform.ops import OPS
 from opconform.ports.port import Port
-from opconform.spec import Call, Clause, Dtypes, Op, call_file
+from opconform.spec import Call, Clause, Dtypes, Layout, Op, call_file
 
 HUNG_CLAUSES = 2
 """After so many of an op's clauses have hung, its others are not run."""
@@ -30,6 +32,17 @@ HUNG_CLAUSES = 2
 class Explains(Protocol):
     def explain(self, prop: Property, failure: Failure, clauses_judged: int) -> None:
         """Makes `failure` easier to act on. It may call and restart the port."""
+
+
+@dataclass
+class _Trial:
+    """What a clause's calls have shown."""
+
+    calls: int = 0
+    failure: Failure | None = None
+    """The one that stopped them, or else the first."""
+    partly_judged: int = 0
+    not_judged: int = 0
 
 
 class Runner:
@@ -45,11 +58,12 @@ class Runner:
         self.port, self.selection = port, selection
         self.waived, self.failures_dir = waived, failures_dir
         self.items = selection.items(port.declaration.kind == "library", port.declaration.claims)
+        selection.check_limits(port.limits)
         self._history, self._judged = History(port), 0
         self._explainer = explainer(self._history) if explainer else None
         self._refusals: dict[tuple[Op, Dtypes], str | None] = {}
         """The port's words if it refuses every call in these dtypes, and None if it takes any."""
-        self._found: dict[Item, tuple[int, Failure | None]] = {}
+        self._found: dict[Item, _Trial] = {}
         """Failures that `_refusal` met before their clause's turn, and that may not show again."""
         self._fatal: set[Op] = set()
         self._hung: defaultdict[Op, set[str]] = defaultdict(set)
@@ -72,9 +86,7 @@ class Runner:
         return result
 
     def property(self, clause: Clause, dtypes: Dtypes) -> Property:
-        profile = PROFILES[self.selection.profile]
-        big = profile.everything or not self.port.declaration.slow or clause.tier == "large"
-        return Property(clause, dtypes, self.port.limits, self.selection.seed, profile, big)
+        return self.selection.property(clause, dtypes, self.port.limits, self.port.declaration.slow)
 
     def _obstacle(self, prop: Property) -> tuple[Cause, str] | None:
         declaration, op = self.port.declaration, prop.clause.op
@@ -94,7 +106,10 @@ class Runner:
         op, dtypes = key = prop.clause.op, prop.dtypes
         # A kernel clause goes first, since its own calls nearly always settle the question.
         ask_first = key in self._refusals or prop.clause.tier != "kernel"
-        failure = None if ask_first and self._refusal(op, dtypes) else self._try(prop, result)
+        trial = _Trial() if ask_first and self._refusal(op, dtypes) else self._try(prop, result)
+        if aligned := self._within_its_alignment(prop, trial.failure):
+            prop, trial = aligned, self._try(aligned, result)
+        result.calls, failure = trial.calls, trial.failure
         said = failure.violation.message if failure else ""
         if refusal := self._refusal(op, dtypes):
             result.status, result.reason = "unsupported", refusal
@@ -102,12 +117,30 @@ class Runner:
             result.cause, result.reason = "memory", f"memory ran short: {said}"
         elif failure:
             self._fail(prop, failure, result)
+        elif trial.not_judged == trial.calls:
+            result.cause, result.reason = "unjudged", "the formula gives no result for its inputs"
         else:
-            result.status = "passed"
-            if prop.left_out:
-                result.reason = f"{prop.left_out} of its inputs are {_why_left_out(prop)}"
+            result.status, result.reason = "passed", _what_was_left_out(prop, trial, bool(aligned))
 
-    def _try(self, prop: Property, result: Result) -> Failure | None:
+    def _within_its_alignment(self, prop: Property, failure: Failure | None) -> Property | None:
+        """The clause with aligned arrays, if it failed on others and the port needs them aligned.
+
+        That fault belongs to the op's clause on alignment.
+        """
+        layout, own = (
+            failure.call.layout if failure else Layout(),
+            prop.clause.op.clauses["alignment"],
+        )
+        if prop.clause is own or not (layout.edge or layout.shift):
+            return None
+        limits = prop.limits
+        while self._run(replace(prop, clause=own, limits=limits), bool).failure:
+            if limits.alignment == MOST_ALIGNMENT:
+                return None
+            limits = replace(limits, alignment=max(2 * limits.alignment, 4))
+        return None if limits is prop.limits else replace(prop, limits=limits)
+
+    def _try(self, prop: Property, result: Result) -> _Trial:
         """Makes the clause's calls, up to the first that is wrong or refused."""
 
         def stop_at(violation: Violation | None) -> bool:
@@ -117,57 +150,64 @@ class Runner:
             )
 
         self._judged += 1
-        result.calls, found = self._found.pop((prop.clause, prop.dtypes), (0, None))
-        if found and stop_at(found.violation):
+        found = self._found.pop((prop.clause, prop.dtypes), _Trial())
+        if found.failure and stop_at(found.failure.violation):
             return found
-        result.calls, failure = self._run(prop.clause, prop.dtypes, stop_at)
-        return failure or found
+        trial = self._run(prop, stop_at)
+        trial.failure = trial.failure or found.failure
+        return trial
 
-    def _run(
-        self, clause: Clause, dtypes: Dtypes, stop_at: Callable[[Violation | None], bool]
-    ) -> tuple[int, Failure | None]:
-        """How many calls were made, and the failure that stopped them or else the first."""
-        step = Step(clause.op, partial(self._calls, clause, dtypes), 0)
-        failure: Failure | None = None
+    def _run(self, prop: Property, stop_at: Callable[[Violation | None], bool]) -> _Trial:
+        clause, trial, scores = prop.clause, _Trial(), list[float]()
+        step = Step(clause.op, partial(self._calls, prop, scores), 0)
 
-        def make(call: Call) -> None:
-            nonlocal failure
+        def make(call: Call) -> Outputs | None:
             outcome = self.port.call(call)
             if call.op is not clause.op:
                 if outcome.raised in FATAL:  # which its own clauses report
                     self._fatal.add(call.op)
-                return
-            step.count += 1
+                return None
+            step.count = trial.calls = trial.calls + 1
             # A port may return early for no elements before it looks at the dtype.
-            if call.first.size and outcome.raised not in REFUSALS:
-                self._refusals.setdefault((clause.op, dtypes), None)
-            stop = stop_at(violation := violation_in(call, outcome))
-            if violation and (stop or not failure):
+            if call.elements and outcome.raised not in REFUSALS:
+                self._refusals.setdefault((clause.op, prop.dtypes), None)
+            try:
+                violation = violation_in(call, outcome)
+            except NotJudgedError as error:
+                trial.partly_judged += error.in_part
+                trial.not_judged += not error.in_part
+                violation = None
+            stop = stop_at(violation)
+            if violation and (stop or not trial.failure):
                 history = [*self._history.steps, replace(step, count=step.count - 1)]
-                failure = Failure(call, violation, kept(call, outcome.outputs), history)
+                trial.failure = Failure(call, violation, kept(call, outcome.outputs), history)
+                if trial.calls > len(prop.listed) * clause.repeats:
+                    trial.failure.scores = scores.copy()
             if stop:
                 raise Stop
+            return None if violation else outcome.outputs
 
         step.source(make)
         # Calls of the other tiers take minutes to make again.
         if clause.tier in ("kernel", "library"):
-            self._history.record(step, fatal=bool(failure and failure.violation.kind in FATAL))
-        return step.count, failure
+            fatal = trial.failure is not None and trial.failure.violation.kind in FATAL
+            self._history.record(step, fatal)
+        return trial
 
-    def _calls(self, clause: Clause, dtypes: Dtypes, receive: Receiver) -> None:
+    def _calls(self, prop: Property, scores: list[float], check: Check) -> None:
         """The same each time, so that the history need not keep them."""
 
-        def after_relatives(call: Call) -> None:
+        def after_relatives(call: Call) -> Outputs | None:
             """Lets the other ops of the family leave behind what they will, at the same shape."""
-            rows_and_width = (1, *call.first.shape)[-2:]
+            width = call.sizes[call.op.width]
             for op in (OPS[name] for name in self.port.declaration.ops):
                 related = op.family and op.family == call.op.family and op is not call.op
-                if related and dtypes in op.dtypes and op not in self._fatal:
-                    case = Case(fold(op, rows_and_width, 0), 0)
-                    receive(self.property(op.clauses["formula"], dtypes).call(case))
-            receive(call)
+                if related and prop.dtypes in op.dtypes and op not in self._fatal:
+                    case = Case(fold(op, (call.elements // width, width), 0), 0)
+                    check(self.property(op.clauses["formula"], prop.dtypes).call(case))
+            return check(call)
 
-        self.property(clause, dtypes).run(after_relatives if clause.repeats > 1 else receive)
+        prop.run(after_relatives if prop.clause.repeats > 1 else check, scores)
 
     def _refusal(self, op: Op, dtypes: Dtypes) -> str | None:
         """The port's words, if it refuses every call of every kernel clause in these dtypes.
@@ -184,10 +224,10 @@ class Runner:
 
         for clause in op.clauses.values():
             asked = key not in self._refusals and clause.tier == "kernel" and clause.only(dtypes)
-            if asked and self.property(clause, dtypes).listed:
-                _, failure = found = self._run(clause, dtypes, stop_at)
-                if failure and not failure.violation.refusal:
-                    self._found[clause, dtypes] = found
+            if asked and (prop := self.property(clause, dtypes)).listed:
+                trial = self._run(prop, stop_at)
+                if trial.failure and not trial.failure.violation.refusal:
+                    self._found[clause, dtypes] = trial
         return self._refusals.setdefault(key, words or None)
 
     def _fail(self, prop: Property, failure: Failure, result: Result) -> None:
@@ -215,7 +255,17 @@ class Runner:
         result.status, result.kind = "failed", failure.violation.kind
 
 
+def _what_was_left_out(prop: Property, trial: _Trial, aligned: bool) -> str:
+    unjudged = trial.partly_judged + trial.not_judged
+    notes = {
+        f"{prop.left_out} of its inputs are {_why_left_out(prop)}": prop.left_out,
+        f"in {unjudged} of its calls the formula gives no result for some elements": unjudged,
+        f"its arrays were aligned to {prop.limits.alignment} bytes, as the port needs": aligned,
+    }
+    return "; ".join(note for note, applies in notes.items() if applies)
+
+
 def _why_left_out(prop: Property) -> str:
-    if prop.big:
+    if prop.has_large_shapes:
         return "beyond the port's LIMITS"
     return "too large for a slow port (--profile thorough runs them)"

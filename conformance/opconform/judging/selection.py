@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from opconform.judging.properties import PROFILES
+from opconform.errors import UsageError
+from opconform.inputs.limits import Limits
+from opconform.judging.properties import PROFILES, Property
 from opconform.numerics.fp_mode import default_mode
 from opconform.ops import OPS
-from opconform.spec import Clause, Dtypes, Op
+from opconform.spec import Clause, Dtypes, Op, Shape
+from opconform.spec.arguments import spelled
 
 Item: TypeAlias = tuple[Clause, Dtypes]
 
@@ -21,6 +24,8 @@ class Selection:
     seed: int = 0
     exhaustive: bool = False
     large: bool = False
+    shapes: Sequence[tuple[str, Shape]] = ()
+    """The user's own, each with its op."""
 
     def _ops(self) -> list[Op]:
         return [op for op in OPS.values() if not self.ops or op.name in self.ops]
@@ -42,10 +47,21 @@ class Selection:
         return [
             (clause, dtypes)
             for op in self._ops()
-            for dtypes in self._dtypes(op.dtypes + op.more_dtypes * everything)
+            for dtypes in self._dtypes(op.all_dtypes if everything else op.dtypes)
             for clause in op.clauses.values()
             if tiers[clause.tier] and clause.only(dtypes)
         ]
+
+    def property(self, clause: Clause, dtypes: Dtypes, limits: Limits, slow: bool) -> Property:
+        own = tuple(shape for op, shape in self.shapes if op == clause.op.name)
+        return Property(clause, dtypes, limits, self.seed, PROFILES[self.profile], slow, own)
+
+    def check_limits(self, limits: Limits) -> None:
+        for op, shape in self.shapes:
+            if not limits.admits(shape[OPS[op].width_axis]):
+                raise UsageError(
+                    f"--shape {op}={spelled(shape)} is beyond LIMITS = {limits.declared()}"
+                )
 
     def not_asked_for(self, implemented: Sequence[str]) -> list[str]:
         """A note on what a longer run would add."""

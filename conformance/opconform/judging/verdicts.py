@@ -8,9 +8,10 @@ from typing import Literal, get_args
 Status = Literal["passed", "failed", "xfailed", "unsupported", "not_run"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 Cause = Literal[
-    "not_implemented", "unavailable", "hung", "memory", "stopped", "declared", "vectors"
+    "not_implemented", "unavailable", "hung", "memory", "stopped", "declared", "vectors", "unjudged"
 ]
-"""Why a clause did not run. `declared` stands for the port's LIMITS or SLOW."""
+"""Why a clause did not run. `declared` stands for the port's LIMITS or SLOW, and `unjudged`
+for inputs on which the op's formula gives no result."""
 KINDS = (
     "value",
     "memory",

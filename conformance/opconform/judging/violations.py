@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from opconform.judging.display import describe_mismatch, describe_type
-from opconform.judging.oracle import Mismatch, Outputs, judge
+from opconform.judging.oracle import Judgement, Mismatch, Outputs, judge
 from opconform.ports.port import Outcome
 from opconform.spec import Call
 
@@ -27,6 +27,10 @@ class Violation:
 
 class NotJudgedError(Exception):
     """A call lies outside the range in which the contract gives a result."""
+
+    def __init__(self, call: Call, judgement: Judgement) -> None:
+        super().__init__(f"some elements of this call of {call.op} cannot be judged")
+        self.in_part = judgement.unjudged < judgement.elements
 
 
 def violation_in(call: Call, outcome: Outcome) -> Violation | None:
@@ -51,15 +55,17 @@ def wrong_value(call: Call, outputs: Outputs) -> Violation | None:
     if judgement.mismatch:
         return Violation("value", describe_mismatch(call, judgement), judgement.mismatch)
     if judgement.unjudged:
-        raise NotJudgedError(f"{judgement.unjudged} elements of {call.op} cannot be judged")
+        raise NotJudgedError(call, judgement)
     return None
 
 
 def _as_declared(call: Call, outcome: Outcome) -> Outputs:
     """A vector that is added to keeps whichever shape it was passed in."""
+    if not call.misuse:
+        return outcome.outputs
     outputs = {name: array.reshape(call[name].shape) for name, array in outcome.outputs.items()}
     # A call with no elements writes nothing, so a resized output may hold anything.
-    resized = call.misuse.passed if call.misuse and not call.first.size else ()
+    resized = () if call.elements else call.misuse.passed
     return {name: array for name, array in outputs.items() if name not in resized}
 
 
@@ -83,7 +89,7 @@ def _check_storage(call: Call, outcome: Outcome) -> Violation | None:
     passed = call.misuse.passed if call.misuse else {}
     overlapping = call.layout.shared if call.misuse and call.layout.shared else ()
     for arg in call.op.arrays:
-        name, right = arg.name, call[arg.name]
+        name, right = arg.name, call.expanded()[arg.name]
         if (
             name in outcome.moved
             and name not in overlapping

@@ -41,7 +41,7 @@ def read(path: Path) -> list[Waiver]:
 
 def check_dtypes(names: Iterable[str]) -> None:
     """Each must name a dtype, or a combination that some op has."""
-    combinations = (each for op in OPS.values() for each in op.dtypes + op.more_dtypes)
+    combinations = (each for op in OPS.values() for each in op.all_dtypes)
     known = {*FORMATS, *map(label, combinations)}
     if strange := set(names) - known:
         raise unknown("dtype", min(strange), known)

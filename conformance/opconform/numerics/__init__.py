@@ -1,1 +1,1 @@
-"""Float formats, rounding and acceptance intervals: the oracle's arithmetic."""
+"""Float formats, rounding, and formulas that carry their own error bound."""

@@ -1,5 +1,6 @@
 """Double-double arrays, about 104 bits: the oracle for FP64 kernels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,9 +29,6 @@ class DoubleDouble:
     def __getitem__(self, index: Any) -> "DoubleDouble":
         return DoubleDouble(self.hi[index], self.lo[index])
 
-    def __setitem__(self, index: Any, other: "DoubleDouble") -> None:
-        self.hi[index], self.lo[index] = other.hi, other.lo
-
     def __add__(self, other: Any) -> "DoubleDouble":
         hi, lo = _parts(other)
         total = self.hi + hi
@@ -38,9 +36,11 @@ class DoubleDouble:
         error = (self.hi - (total - taken)) + (hi - taken)  # Knuth's two-sum
         return _normalised(total, error + (self.lo + lo))
 
+    def __neg__(self) -> "DoubleDouble":
+        return DoubleDouble(-self.hi, -self.lo)
+
     def __sub__(self, other: Any) -> "DoubleDouble":
-        hi, lo = _parts(other)
-        return self + DoubleDouble(-hi, -lo)
+        return self + -other
 
     def __mul__(self, other: Any) -> "DoubleDouble":
         hi, lo = _parts(other)
@@ -52,13 +52,13 @@ class DoubleDouble:
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: float) -> "DoubleDouble":
-        quotient = self.hi / divisor
-        return _normalised(quotient, (self - DoubleDouble.of(quotient) * divisor).hi / divisor)
+    def reciprocal(self) -> "DoubleDouble":
+        guess = 1 / self.hi
+        return _normalised(guess, -guess * (self * guess - 1.0).hi)  # a Newton step
 
     def rsqrt(self) -> "DoubleDouble":
         guess = 1 / np.sqrt(self.hi)
-        return _normalised(guess, guess * (self * guess * guess - 1.0).hi / -2)  # a Newton step
+        return _normalised(guess, guess * (self * guess * guess - 1.0).hi / -2)
 
     def sum(self, axis: int, keepdims: bool = True) -> "DoubleDouble":
         """Adding and taking away a large power of two cuts each term at one place, so the
@@ -86,6 +86,13 @@ class DoubleDouble:
 def leading(values: Any) -> Array:
     """The nearest FP64 values."""
     return values.hi if isinstance(values, DoubleDouble) else np.asarray(values)
+
+
+def each_part(function: Callable[..., Any], *values: Any) -> Any:
+    """Moves the elements of double-double arrays as the function does those of plain ones."""
+    if not isinstance(values[0], DoubleDouble):
+        return function(*values)
+    return DoubleDouble(function(*(v.hi for v in values)), function(*(v.lo for v in values)))
 
 
 def _parts(value: Any) -> tuple[Any, Any]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 _EXPONENT_FIELD = np.uint64(0x7FF << 52)
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,6 +21,8 @@ class Format:
     precision: int = 0
     """Significant bits, the hidden one included. 0 for an integer format."""
     emax: int = 0
+    has_infinity: bool = True
+    """If not, the top binade holds numbers too, all but its last value, which is NaN."""
 
     def __repr__(self) -> str:
         return self.name
@@ -30,38 +33,44 @@ class Format:
 
     @cached_property
     def uint(self) -> np.dtype[Any]:
-        return np.dtype(f"u{self.size}")
+        return _UNSIGNED[self.size]
 
     @cached_property
     def sign_bit(self) -> int:
         return 1 << (8 * self.size - 1)
 
-    @property
+    @cached_property
     def emin(self) -> int:
-        return 1 - self.emax
+        return 1 - self.emax + (not self.has_infinity)
 
-    @property
+    @cached_property
     def u(self) -> float:
         """The unit roundoff."""
         return 2.0**-self.precision
 
-    @property
+    @cached_property
     def max(self) -> float:
-        return (2 - 2 * self.u) * 2.0**self.emax
+        return (2 - (2 if self.has_infinity else 4) * self.u) * 2.0**self.emax
 
-    @property
+    @cached_property
+    def max_bits(self) -> int:
+        return self.bits(self.max)
+
+    @cached_property
     def min_normal(self) -> float:
         return 2.0**self.emin
 
-    @property
+    @cached_property
     def min_subnormal(self) -> float:
         return self.min_normal * 2 * self.u
 
     def power_bits(self, exponent: int) -> int:
-        """The bits of 2**exponent, which are those of infinity for emax + 1."""
+        """The bits of 2**exponent. For emax + 1 they are those that follow the greatest value."""
+        if exponent > self.emax:
+            return self.max_bits + 1
         if exponent < self.emin:
             return 1 << (self.precision - 1 + exponent - self.emin)
-        return (exponent + self.emax) << (self.precision - 1)
+        return (exponent - self.emin + 1) << (self.precision - 1)
 
     def ulp(self, values: Array) -> Array:
         """The spacing of this format around each FP64 value."""
@@ -77,9 +86,13 @@ class Format:
         """
         if self is FP64 or not self.precision:
             return values
+        if self is FP32 and to_integer is np.rint:
+            return values.astype(np.float32).astype(np.float64)
         ulp = self.ulp(values)
         rounded: Array = to_integer(values / ulp)
         rounded *= ulp
+        if not self.has_infinity:
+            return np.where(np.abs(rounded) > self.max, np.nan, rounded)
         # Scaled like this, FP64 overflows exactly where this format does.
         rounded *= 2.0 ** (FP64.emax - self.emax)
         rounded *= 2.0 ** (self.emax - FP64.emax)
@@ -107,15 +120,20 @@ FP64 = Format("fp64", np.dtype(np.float64), 53, 1023)
 FP32 = Format("fp32", np.dtype(np.float32), 24, 127)
 FP16 = Format("fp16", np.dtype(np.float16), 11, 15)
 BF16 = Format("bf16", np.dtype(ml_dtypes.bfloat16), 8, 127)
+E4M3 = Format("e4m3", np.dtype(ml_dtypes.float8_e4m3fn), 4, 8, has_infinity=False)
+E5M2 = Format("e5m2", np.dtype(ml_dtypes.float8_e5m2), 3, 15)
 INT8 = Format("int8", np.dtype(np.int8))
+INT32 = Format("int32", np.dtype(np.int32))
+INT64 = Format("int64", np.dtype(np.int64))
+BOOL = Format("bool", np.dtype(np.bool_))
 
 FLOATS = (FP32, FP16, BF16)
-FORMATS = {fmt.name: fmt for fmt in (*FLOATS, FP64, INT8)}
+FORMATS = {fmt.name: fmt for fmt in (*FLOATS, FP64, E4M3, E5M2, INT8, INT32, INT64, BOOL)}
 FORMAT_OF = {fmt.dtype: fmt for fmt in FORMATS.values()}
 
 
 def bits_of(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
+    return array.view(_UNSIGNED[array.itemsize])
 
 
 def wide(values: Any) -> Array:

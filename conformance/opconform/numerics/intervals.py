@@ -1,32 +1,46 @@
-"""Turns a formula into the allowed values of each output element, and compares."""
+"""The values that the contract allows for each element of an output, beside those that it has."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from opconform.numerics.blocks import Index, blocks, cut, widened
-from opconform.numerics.bounds import FLOOR, SECOND_ORDER, Bound
-from opconform.numerics.double_double import DoubleDouble, leading
-from opconform.numerics.formats import FORMAT_OF, FP32, FP64, Array, Format, bits_of, wide
+from opconform.numerics.blocks import Index, whole, widened
+from opconform.numerics.double_double import DoubleDouble, each_part, leading
+from opconform.numerics.formats import FORMAT_OF, FP64, Array, Format, bits_of
+
+FLOOR = 2.0**-126
+"""Added to every bound, which lets a result be flushed in FP32."""
+SLACK = 1 + 2.0**-20
+"""Covers the oracle's own roundings."""
+_ALLOWED = ("value", "error", "unjudged", "source")
 
 
 @dataclass
 class Block:
-    """A block of an output beside what the contract allows, all held in FP64."""
+    """A block of an output. The other arrays broadcast to its shape."""
 
     index: Index
-    fmt: Format
-    got: Array
+    output: Array
     value: Any
     """The result before its final rounding."""
-    error: Any
-    ok: Array
+    error: Any = None
+    """E, for a bounded op. An exact op has none, and the sign of its zeros counts."""
     unjudged: Any = False
-    excess: Any = 0.0
-    """How far each element is from the value, beyond what the final rounding accounts for."""
+    source: Array | None = None
+    """The very bits that a copy must have."""
+    flush: bool = False
+    """Zero may stand for a subnormal result."""
+
+    @property
+    def fmt(self) -> Format:
+        return FORMAT_OF[self.output.dtype]
+
+    @cached_property
+    def got(self) -> Array:
+        return widened(self.output)
 
     @cached_property
     def low(self) -> Array:
@@ -37,87 +51,93 @@ class Block:
         return self._end(1)
 
     def _end(self, side: int) -> Array:
-        exact = leading(self.value)
-        end = self.value + side * self.error if np.ndim(self.error) else exact
-        return np.where(np.isfinite(exact), rounded(end, self.fmt), exact)
+        """In a format with no infinity, an end that overflows is NaN."""
+        end = rounded(self.value, self.fmt)
+        if self.error is not None:
+            moved = rounded(self.value + side * self.error, self.fmt)
+            end = np.where(np.isfinite(leading(self.value)), moved, end)
+        return np.broadcast_to(end, self.output.shape)
+
+    @cached_property
+    def excess(self) -> Array:
+        """How far each element is from the value, beyond what the final rounding accounts for.
+
+        The spacing at the smaller magnitude is never more than that around the element.
+        """
+        nearest = leading(self.value)
+        gap = nearest - self.got
+        if isinstance(self.value, DoubleDouble):
+            gap += self.value.lo
+        if not self.fmt.precision:
+            return np.asarray(np.abs(gap))
+        return np.asarray(
+            np.abs(gap) - self.fmt.ulp(np.fmin(np.abs(self.got), np.abs(nearest))) / 2
+        )
+
+    @cached_property
+    def ok(self) -> Array:
+        """Each test settles nearly all that is left, and the later ones cost more."""
+        got, ok = self.got, self._plainly_ok()
+        if self.source is None and not ok.all():
+            low, high = self.low, self.high
+            ok |= np.isnan(got) & (np.isnan(low) | np.isnan(high))
+            if self.error is not None:
+                ok |= (low <= got) & ((got <= high) | np.isnan(high)) | np.isnan(low) & (
+                    got <= high
+                )
+            if self.flush:
+                ok |= self.flushed()
+        if self.unjudged is not False:
+            ok |= self.unjudged
+        return ok
+
+    def _plainly_ok(self) -> Array:
+        if self.source is not None:
+            return np.asarray(bits_of(self.source) == bits_of(self.output))
+        if self.error is None:
+            return np.asarray(bits_of(self.got) == bits_of(rounded(self.value, self.fmt)))
+        return np.asarray(self.excess * SLACK < self.error)
 
     def flushed(self) -> Array:
         """Where the output is zero and a subnormal would be right."""
-        subnormal = np.abs(leading(self.value)) - self.error <= self.fmt.min_normal
-        return np.asarray(subnormal & (self.got == 0) & (self.fmt.precision > 0))
+        least = np.abs(leading(self.value)) - (0.0 if self.error is None else self.error)
+        return np.asarray(
+            (least <= self.fmt.min_normal) & (self.got == 0) & (self.fmt.precision > 0)
+        )
 
-    def share(self) -> float:
+    def bound_utilisation(self) -> float:
         """The least fraction of the bound that admits every element of a block that passed."""
+        if self.error is None:
+            return 0.0
         used = np.where(np.isinf(self.got), 0.0, np.divide(self.excess, self.error))
         return min(float(np.fmax.reduce(used, axis=None, initial=0.0)), 1.0)
 
+    def at(self, places: tuple[Array, ...], output: Array) -> "Block":
+        """Other output elements, each held to what is allowed at its place in this block."""
 
-class Formula:
-    """An output as a function of operands that broadcast to its shape."""
+        def chosen(values: Any) -> Any:
+            return None if values is None else np.broadcast_to(values, self.output.shape)[places]
 
-    def __init__(self, function: Callable[..., Any], *operands: Any) -> None:
-        self.function, self.operands = function, operands
-
-    def compare(self, output: Array) -> Iterator[Block]:
-        for index in blocks(output.shape):
-            yield self._block(index, FORMAT_OF[output.dtype], output[index])
-
-    def _block(self, index: Index, fmt: Format, output: Array) -> Block:
-        raise NotImplementedError
+        allowed = {name: each_part(chosen, getattr(self, name)) for name in _ALLOWED}
+        return replace(self, output=output, **allowed)
 
 
-class Exact(Formula):
-    """The FP32 result, rounded to the output's format. Any NaN stands for a NaN."""
+def joined(parts: Sequence[Block], output: Array) -> Block:
+    """One block for the whole of an output."""
 
-    def _block(self, index: Index, fmt: Format, output: Array) -> Block:
-        got, value = widened(output), wide(self.function(*cut(self.operands, index, np.float32)))
-        want = fmt.round(value)
-        ok = bits_of(got) == bits_of(want)
-        if not ok.all():
-            ok |= np.isnan(got) & np.isnan(want)
-        return Block(index, fmt, got, value, 0.0, ok)
+    def assembled(*values: Any) -> Any:
+        if values[0] is None:
+            return None
+        array = np.empty(output.shape, np.result_type(*values))
+        for part, each in zip(parts, values, strict=True):
+            array[part.index] = each
+        return array
 
-
-class Copy(Formula):
-    """The very bits of one operand."""
-
-    def __init__(self, source: Array) -> None:
-        super().__init__(wide, source)
-
-    def _block(self, index: Index, fmt: Format, output: Array) -> Block:
-        source = self.operands[0][index]
-        return Block(
-            index, fmt, wide(output), wide(source), 0.0, bits_of(source) == bits_of(output)
-        )
-
-
-class Bounded(Formula):
-    """Anything in [round(v − E), round(v + E)]. The function returns a `Bound`."""
-
-    def _block(self, index: Index, fmt: Format, output: Array) -> Block:
-        bound: Bound = self.function(*cut(self.operands, index))
-        got, value, exact = widened(output), bound.value, leading(bound.value)
-        error = bound.error * SECOND_ORDER + (FLOOR + bound.beyond)
-        gap = exact - got
-        if isinstance(value, DoubleDouble):
-            gap += value.lo
-            if fmt.size == 2:  # an FP64 result may pass through FP32
-                error = error + FP32.u * np.abs(exact)
-        # Nearly every element is settled here, without rounding the interval's ends. The spacing
-        # at the smaller magnitude is never more than that between `got` and its next neighbour.
-        excess = np.abs(gap) - fmt.ulp(np.minimum(np.abs(got), np.abs(exact))) / 2
-        block = Block(index, fmt, got, value, error, excess * (1 + 2.0**-20) < error, excess=excess)
-        if not block.ok.all():
-            block.ok |= (got == exact) | np.isnan(got) & np.isnan(exact)
-        if not block.ok.all():
-            block.ok |= (block.low <= got) & (got <= block.high)
-        if np.isinf(bound.beyond).any():
-            block.unjudged = np.broadcast_to(np.isinf(bound.beyond), got.shape)
-            block.ok |= block.unjudged
-        return block
+    allowed = {n: each_part(assembled, *(getattr(part, n) for part in parts)) for n in _ALLOWED}
+    return replace(parts[0], index=whole(output.shape), output=output, **allowed)
 
 
 def rounded(value: Any, fmt: Format) -> Array:
     if isinstance(value, DoubleDouble):
         value = value.hi if fmt is FP64 else value.to_odd()
-    return fmt.round(value)
+    return fmt.round(np.atleast_1d(value))

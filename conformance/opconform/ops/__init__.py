@@ -1,38 +1,42 @@
-"""The ops. Each file here defines one as `op`; its tests, page and C prototype follow from it."""
+"""The built-in ops. Each file here defines one as `op`, and importing this package registers them.
 
-import difflib
+An op's tests, spec page, C prototype and vectors all follow from its file.
+"""
+
 import importlib
 import pkgutil
-from collections.abc import Iterable
+from pathlib import Path
 
+from opconform.clauses import add_shared
 from opconform.errors import UsageError
-from opconform.spec import Clause, Op
+from opconform.importing import describe, import_file
+from opconform.numerics.fp_mode import default_mode
+from opconform.spec import Op
+from opconform.spec.registry import CLAUSES, OPS, find_clause, find_op, register, unknown
 
-OPS: dict[str, Op] = {
-    module.name: importlib.import_module(f"{__name__}.{module.name}").op
-    for module in pkgutil.iter_modules(__path__)
-}
-CLAUSES: dict[str, Clause] = {c.id: c for op in OPS.values() for c in op.clauses.values()}
+__all__ = ["CLAUSES", "OPS", "SPEC_FILES", "find_clause", "find_op", "load_spec", "unknown"]
 
+SPEC_FILES: list[Path] = []
+"""The users' files whose ops have been added."""
 
-def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
-    near = difflib.get_close_matches(name, list(known), n=1)
-    text = f"there is no {what} {name!r}" + (f"; did you mean {near[0]}?" if near else ".")
-    op = name.lower().partition(".")[0]
-    if what == "clause" and op in OPS:
-        text += "" if near else f" `opconform explain {op}` lists that op's clauses."
-    elif what in ("op", "clause"):
-        text += f" The ops are {', '.join(OPS)}."
-    return UsageError(text)
+for _module in pkgutil.iter_modules(__path__):
+    if not _module.ispkg:  # a family's helpers
+        register(add_shared(importlib.import_module(f"{__name__}.{_module.name}").op))
 
 
-def find_op(name: str) -> Op:
-    if name.lower() not in OPS:
-        raise unknown("op", name, OPS)
-    return OPS[name.lower()]
-
-
-def find_clause(clause_id: str) -> Clause:
-    if clause_id.lower() not in CLAUSES:
-        raise unknown("clause", clause_id, CLAUSES)
-    return CLAUSES[clause_id.lower()]
+@default_mode()
+def load_spec(path: Path | str) -> None:
+    """Adds each `Op` that a Python file defines. The file is run, like a port's."""
+    if (resolved := Path(path).resolve()) in SPEC_FILES:
+        return
+    if not resolved.is_file():
+        raise UsageError(f"cannot use the spec {path}: there is no such file")
+    try:
+        found = [each for each in vars(import_file(resolved)).values() if isinstance(each, Op)]
+        if not (new := [op for op in dict.fromkeys(found) if OPS.get(op.name) is not op]):
+            raise UsageError("it defines no op, as in `op = Op(name, formula, args)`")
+        for op in new:
+            register(add_shared(op))
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"cannot use the spec {path}: {describe(error)}") from None
+    SPEC_FILES.append(resolved)

@@ -3,41 +3,35 @@ from functools import cache
 
 import numpy as np
 
-from opconform.clauses import add_common, formula
 from opconform.inputs import shapes, values
+from opconform.inputs.choices import Choices, RandomSource
 from opconform.inputs.draw import Draw
-from opconform.numerics.formats import BF16, FLOATS, FP16, FP32, INT8, Array, Format, bits_of, wide
-from opconform.numerics.intervals import Copy, Exact, Formula
-from opconform.spec import MATRIX, Aim, Arg, Call, Dtypes, Op
+from opconform.inputs.shapes import FAST_PATHS
+from opconform.numerics.formats import FLOATS, Array, Format, bits_of, wide
+from opconform.spec import BF16, FP16, FP32, INT8, MATRIX, Arg, Call, Dtypes, Op, Shape
 
 _PAIRS = (*itertools.product(FLOATS, FLOATS), (INT8, INT8))
-_SLICE = (2**12, 2**10)
-"""The shape of one call of the exhaustive run."""
-
-
-def _reference(call: Call) -> dict[str, Formula]:
-    src, dst = call.dtypes
-    return {"dst": Copy(call["src"]) if src is dst else Exact(np.asarray, call["src"])}
-
+_SLICES = 2**10
+"""The calls of the exhaustive run."""
 
 op = Op(
     "cast",
-    summary="Converts among FP32, FP16 and BF16, or copies within one dtype.",
-    formula=r"dst &= \mathrm{round}(src)",
-    args=(
+    lambda src: src,
+    [
         Arg("src", "in", "the values", MATRIX),
         Arg("dst", "out", "the values in the new dtype", MATRIX, typed=1),
-    ),
-    reference=_reference,
+    ],
+    summary="Converts among FP32, FP16 and BF16, or copies within one dtype.",
+    sentence="dst is src, rounded to the dtype of dst.",
+    exact=True,
     example={"src": [[1.00390625, 1.01171875, 70000, 2**-24, -1e-45]]},
     notes="""INT8 is only copied to INT8. FP16 and BF16 convert to each other with one rounding.
 src and dst never overlap in a bare kernel.""",
-    core=_PAIRS,
     dtypes=_PAIRS,
+    core=_PAIRS,
     type_names=("src", "dst"),
     flat=True,
 )
-formula.add(op, "dst is src, rounded to the dtype of dst.")
 
 
 def _near_ties(fmt: Format) -> Array:
@@ -60,7 +54,7 @@ def pools(dtypes: Dtypes) -> dict[str, Array]:
     if src is INT8:
         return {"range": pool}
     if src is FP32:
-        odd_nans = values.nans(np.random.default_rng(0), FP32, (256,))
+        odd_nans = values.nans(Choices(RandomSource(np.random.default_rng(0))), FP32, (256,))
         ties = _near_ties(dst) if dst is not FP32 else FP32.array([FP32.max, FP32.min_subnormal])
         pool = np.concatenate(
             [(bits_of(pool).astype(np.uint32) << 16).view(np.float32), odd_nans, ties]
@@ -76,101 +70,94 @@ def pools(dtypes: Dtypes) -> dict[str, Array]:
     normal = ~np.any(list(special.values()), axis=0)
     held = dst.round(size) == size
     masks = special | {"range": normal & held, "final_rounding": normal & ~held}
+    masks["subnormal_rounding"] = special["subnormals"] & ~held & (size >= dst.min_subnormal / 2)
     return {name: pool[mask] for name, mask in masks.items() if mask.any()}
 
 
-def _pooled(aim: Aim) -> Aim:
-    """A clause that draws from its pool, and converts the whole pool in one more call."""
-    name = aim.__name__
+def _has_pool(name: str, dtypes: Dtypes) -> bool:
+    """Without making the pools, which a run of another op has no need of."""
+    src, dst = dtypes
+    if src is INT8:
+        return name == "range"
+    rounds = src.precision > dst.precision
+    needs = {
+        "final_rounding": rounds,
+        "overflow": src.max > dst.max,
+        "subnormal_rounding": src.min_subnormal < dst.min_subnormal,
+    }
+    return needs.get(name, True)
 
-    def whole(op: Op, dtypes: Dtypes) -> list[shapes.Shape]:
+
+def _add_pooled(name: str, sentence: str) -> None:
+    """A clause that draws from its pool, and converts the whole pool in one more call."""
+
+    def whole_pool(op: Op, dtypes: Dtypes) -> list[Shape]:
         return [(-(-pools(dtypes)[name].size // 256), 256)]
 
-    return op.clause(
-        shapes=shapes.joined(shapes.spread, whole),
-        big=shapes.fast_paths,
-        paths=3,
-        only=lambda dtypes: name in pools(dtypes),
-    )(aim)
+    def from_pool(draw: Draw) -> Call:
+        pool = pools(draw.dtypes)[name]
+        src = draw("src", values.sampled_from(pool))
+        if not pool.size <= src.size < 2 * pool.size + 256:
+            # A kernel may look at a whole vector of values before it chooses a path.
+            keep = draw.flags(draw.variant(0.5, 1.0, 0.1), (draw.width,))
+            keep[-1] = True
+            src = values.blend(keep, src, draw("src"))
+        return draw.call(src=src).ruled(flush=name == "subnormal_rounding")
+
+    from_pool.__name__ = name
+    op.clause(
+        sentence,
+        shapes=shapes.joined(shapes.spread, whole_pool),
+        dense=True,
+        only=lambda dtypes: _has_pool(name, dtypes),
+        **FAST_PATHS,
+    )(from_pool)
 
 
-def _from_pool(draw: Draw, name: str) -> Array:
-    pool = pools(draw.dtypes)[name]
-    drawn = values.sample(draw.rng, pool, draw.dims)
-    if pool.size <= drawn.size < 2 * pool.size + 256:
-        return drawn
-    # A kernel may look at a whole vector of values before it chooses a path.
-    keep = draw.rng.random(draw.dims[-1]) < draw.cycle(0.5, 1.0, 0.1)
-    keep[-1] = True
-    return values.blend(keep, drawn, draw.ordinary("src"))
+def _narrows(dtypes: Dtypes) -> bool:
+    return dtypes[0] is FP32 and dtypes[1] is not FP32
 
 
-@_pooled
-def range(draw: Draw) -> Call:
-    """A normal value that both dtypes hold is unchanged."""
-    return draw.call(src=_from_pool(draw, "range"))
+for _name, _sentence in {
+    "range": "A normal value that both dtypes hold is unchanged.",
+    "final_rounding": """A value that dst's dtype cannot hold is rounded to nearest, with ties to
+        even.""",
+    "overflow": """A value that rounds past the greatest of dst's dtype is infinite, and no other
+        is.""",
+    "subnormals": "Subnormals are kept, in src and in dst, and round like any other values.",
+    "subnormal_rounding": """A subnormal result that is not flushed to zero is rounded to nearest,
+        with ties to even. So this holds for hardware that waives `subnormals` too.""",
+    "signed_zero": "A zero keeps its sign.",
+    "nan": """Any NaN gives a NaN. Within one dtype it keeps its very bits, even if it is
+        signalling.""",
+    "infinity": "An infinity stays that infinity.",
+}.items():
+    _add_pooled(_name, _sentence)
 
 
-@_pooled
-def final_rounding(draw: Draw) -> Call:
-    """A value that dst's dtype cannot hold is rounded to nearest, with ties to even."""
-    return draw.call(src=_from_pool(draw, "final_rounding"))
-
-
-@op.clause(only=lambda dtypes: dtypes[0] is FP32 and dtypes[1] is not FP32, paths=2)
+@op.clause(only=_narrows, large_shape_variants=2)
 def sticky_bits(draw: Draw) -> Call:
     """Every bit of src counts: any one of them takes a value off a tie."""
     dst = draw.fmt("dst")
-    held = values.between(draw.rng, dst, draw.dims, dst.emin, dst.emax).astype(np.float32)
-    below = FP32.precision - dst.precision - 1
-    one_bit = np.uint32(1) << draw.rng.integers(0, below, draw.dims, np.uint32)
-    tie = bits_of(held) | 1 << below
-    return draw.call(src=draw.cycle(tie + one_bit, tie + one_bit, tie - one_bit).view(np.float32))
-
-
-@_pooled
-def overflow(draw: Draw) -> Call:
-    """A value that rounds past the greatest of dst's dtype is infinite, and no other is."""
-    return draw.call(src=_from_pool(draw, "overflow"))
-
-
-@_pooled
-def subnormals(draw: Draw) -> Call:
-    """Subnormals are kept, in src and in dst, and round like any other values."""
-    return draw.call(src=_from_pool(draw, "subnormals"))
-
-
-@_pooled
-def signed_zero(draw: Draw) -> Call:
-    """A zero keeps its sign."""
-    return draw.call(src=_from_pool(draw, "signed_zero"))
-
-
-@_pooled
-def nan(draw: Draw) -> Call:
-    """Any NaN gives a NaN. Within one dtype it keeps its very bits, even if it is signalling."""
-    return draw.call(src=_from_pool(draw, "nan"))
-
-
-@_pooled
-def infinity(draw: Draw) -> Call:
-    """An infinity stays that infinity."""
-    return draw.call(src=_from_pool(draw, "infinity"))
+    tie = bits_of(draw("src", values.ties_of(dst, values.magnitudes(dst.emin, dst.emax))))
+    one_bit = 1 << draw.integers(0, FP32.precision - dst.precision - 1, tie.shape).astype(np.uint32)
+    return draw.call(src=draw.variant(tie + one_bit, tie + one_bit, tie - one_bit).view(np.float32))
 
 
 @op.clause(
     tier="exhaustive",
-    shapes=shapes.listed(*[_SLICE] * 2**10),
+    shapes=shapes.listed(*[(2**12, 2**10)] * _SLICES),
     any_shape=False,
-    only=lambda dtypes: dtypes[0] is FP32 and dtypes[1] is not FP32,
+    dense=True,
+    only=_narrows,
 )
 def exhaustive(draw: Draw) -> Call:
     """All 2³² FP32 values convert as the other clauses say."""
-    bits = np.arange(np.prod(draw.dims), dtype=np.uint32) + np.uint32(draw.turn % 2**10 << 22)
-    return draw.call(src=bits.view(np.float32).reshape(draw.dims))
+    first, shape = draw.variant(*range(0, 2**32, 2**32 // _SLICES)), draw.shape("src")
+    bits = np.arange(np.prod(shape), dtype=np.uint32) + np.uint32(first)
+    return draw.call(src=bits.view(np.float32).reshape(shape))
 
 
-add_common(op)
 for _clause, _bits in [
     ("final_rounding", 0x3F818000),
     ("final_rounding", 0x3F808000),
@@ -178,3 +165,4 @@ for _clause, _bits in [
 ]:
     op.known_input(_clause, FP32, BF16, src=np.array([[_bits]], np.uint32).view(np.float32))
 op.known_input("subnormals", FP32, FP16, src=[[2**-24]])
+op.known_input("subnormal_rounding", FP32, FP16, src=[[152.5 * 2**-24]])

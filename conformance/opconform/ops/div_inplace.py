@@ -2,28 +2,26 @@ from functools import cache
 
 import numpy as np
 
-from opconform.clauses import add_common, arithmetic, formula
-from opconform.inputs import values
+from opconform.clauses import arithmetic
+from opconform.inputs import rows, values
 from opconform.inputs.draw import Draw
-from opconform.judging.oracle import matches
-from opconform.numerics.formats import FP32, Array, Format
-from opconform.numerics.intervals import Exact
-from opconform.spec import MATRIX, Arg, Call, Diagnosis, Op
+from opconform.numerics.formats import Array, Format
+from opconform.spec import FP32, MATRIX, Arg, Call, Diagnosis, Op
 
 op = Op(
     "div_inplace",
-    summary="Divides y by x, element by element.",
-    formula=r"y &\leftarrow y / x",
-    args=(
+    lambda y, x: y / x,
+    [
         Arg("y", "inout", "the dividend, then the quotient", MATRIX),
         Arg("x", "in", "the divisor", MATRIX),
-    ),
-    reference=arithmetic.reference(np.divide),
+    ],
+    summary="Divides y by x, element by element.",
+    sentence="Each y becomes y / x.",
+    exact=True,
     example={"y": [[41, 1, -1, 0]], "x": [[41, 3, 0, 0]]},
     flat=True,
-    may_alias=True,
+    aliases=("y", "x"),
 )
-formula.add(op, "Each y becomes y / x.")
 
 
 @cache
@@ -39,30 +37,24 @@ def _hard_pairs(fmt: Format) -> tuple[Array, Array]:
     return significands[dividends], significands[divisors]
 
 
-@op.clause(paths=2)
+@op.clause(large_shape_variants=2)
 def true_division(draw: Draw) -> Call:
     """The quotient is correctly rounded, which a product with 1/x is not."""
-    dividends, divisors = _hard_pairs(draw.fmt("y"))
-    at = draw.rng.integers(dividends.size, size=draw.dims)
-    x = divisors[at] * draw.rng.choice([-4, -1, 0.5, 1], draw.dims)
-    y = draw.cycle(dividends[at], dividends[at], x * draw.rng.integers(1, 8, draw.dims))
-    return draw.call(y=draw.full("y", y), x=draw.full("x", x))
+    (dividends, divisors), shape = _hard_pairs(draw.fmt("y")), draw.shape("y")
+    at = draw.integers(0, dividends.size, shape)
+    x = divisors[at] * draw.picks([1, -1, 0.5, -4], shape)
+    y = draw.variant(dividends[at], dividends[at], x * draw.integers(1, 8, shape))
+    return draw.call(y=y, x=x)
 
 
-@op.clause(paths=2)
+@op.clause(large_shape_variants=2)
 def by_zero(draw: Draw) -> Call:
     """A division by zero gives the infinity whose sign the operands call for, and 0/0 gives NaN."""
-    return draw.call(**draw.columns(values.zeros, ["x"], [values.zeros]))
+    return draw.call(**rows.in_columns(draw, values.zeros, ["x"], [values.zeros]))
 
 
 arithmetic.add(op, np.divide)
-add_common(op)
 op.known_input("true_division", FP32, y=[[41]], x=[[41]])
 op.diagnoses.append(
-    Diagnosis(
-        "reciprocal",
-        "y is multiplied by 1/x.",
-        matches(lambda call: {"y": Exact(lambda y, x: y * (1 / x), call["y"], call["x"])}),
-        tested_by=("true_division",),
-    )
+    Diagnosis("reciprocal", "y is multiplied by 1/x.", ("true_division",), lambda y, x: y * (1 / x))
 )

@@ -15,12 +15,13 @@ from functools import cache
 import numpy as np
 
 from opconform.errors import MemoryShortage
-from opconform.numerics.blocks import blocks
 from opconform.numerics.formats import FORMAT_OF, Array, Format, bits_of
+from opconform.numerics.repeats import Repeated, holds, pieces
 from opconform.ports.memory import Strides
 from opconform.spec import Args, Call
+from opconform.spec.op import MOST_ARRAYS
 
-SLOTS = 8
+SLOTS = MOST_ARRAYS
 GAP = 2**20
 LEAD = 2**17
 """Room in a slot before its array, for a guard band and an overlapping argument."""
@@ -74,8 +75,7 @@ class Placed:
         return self.start + _reach(self.before, self.strides)[1]
 
     def changed(self) -> bool:
-        now, before = bits_of(self.view), bits_of(self.before)
-        return not all((now[index] == before[index]).all() for index in blocks(now.shape, 2**22))
+        return not holds(self.view, self.before)
 
 
 @dataclass(slots=True)
@@ -108,7 +108,9 @@ def _band(fmt: Format, slot: int, written: bool) -> bytes:
     """NaNs beside an input taint what reads them. Beside an output, numbers show any update."""
     bits = np.random.default_rng(slot).integers(1, 60, BAND // fmt.size).astype(fmt.uint)
     if fmt.precision:
-        bits += fmt.power_bits(12 if written else fmt.emax + 1)
+        bits %= 2 ** min(fmt.precision - 1, 7) - 1  # so that they stay within the significand
+        nans = fmt.max_bits + 1 + (bits + 1) * fmt.has_infinity
+        bits = bits + fmt.power_bits(min(12, fmt.emax - 1)) if written else nans
         bits[slot % 2 :: 2] |= fmt.sign_bit
     else:
         bits += 2
@@ -129,7 +131,7 @@ class Arena:
     ) -> tuple[dict[str, Placed], list[Region]]:
         """Copies the arrays among `args` in, as the call's layout asks."""
         layout = call.layout
-        arrays = {name: array for name, array in args.items() if isinstance(array, np.ndarray)}
+        arrays: Args = {n: a for n, a in args.items() if isinstance(a, np.ndarray | Repeated)}
         strides = {
             name: tuple(
                 (stride if negative_strides else abs(stride)) * arrays[name].itemsize
@@ -194,7 +196,8 @@ class Arena:
             with _claiming(array.nbytes):
                 os.posix_fallocate(self.fd, start, array.nbytes)
         view: Array = np.ndarray(array.shape, array.dtype, self.memory, start, strides)
-        bits_of(view)[...] = bits_of(array)
+        for index, piece in pieces(array):
+            bits_of(view)[index] = piece
         return Placed(array, start, view, strides)
 
     def reserve(self, nbytes: int) -> None:

@@ -22,7 +22,7 @@ from opconform.ports.header import PREFIX
 from opconform.ports.memory import Memory
 from opconform.ports.names import meant_ops, not_an_op
 from opconform.ports.timing import Run
-from opconform.spec import Args, Dtypes, Op
+from opconform.spec import Arg, Args, Dtypes, Op
 
 _SOURCES = (".c", ".cc", ".cpp", ".cu", ".h", ".o", ".a")
 _SEARCHED_BYTES = 2**22
@@ -41,6 +41,12 @@ def is_native(source: str) -> bool:
     """Whether `--port` names something other than a Python file or module."""
     versioned = re.search(r"\.so(\.\d+)+$", source)
     return bool(versioned) or (Path(source).is_file() and Path(source).suffix.lower() != ".py")
+
+
+def _scalar(arg: Arg, value: float) -> Any:
+    """A boolean or a small integer is promoted, as C would pass it."""
+    fmt = arg.format(())
+    return c_float(value) if fmt.precision else (c_int64 if fmt.size == 8 else c_int32)(int(value))
 
 
 class CKernels:
@@ -63,12 +69,14 @@ class CKernels:
         self.declaration = self._declare()
 
     def invoke(self, op: Op, dtypes: Dtypes, args: Args, through: Callable[[Run], Any]) -> None:
-        shape = args[op.args[0].name].shape
+        sizes = dict.fromkeys(op.axes, 0)
+        for arg in (arg for arg in op.arrays if args[arg.name] is not None):
+            sizes.update(zip(arg.axes, args[arg.name].shape, strict=True))
         values: list[Any] = [c_int32(header.CODES[fmt]) for fmt in dtypes]
-        values += map(c_int64, [math.prod(shape)] if op.flat else shape)
+        values += map(c_int64, [math.prod(sizes.values())] if op.flat else sizes.values())
         for arg in header.passed(op):
             value = args[arg.name]
-            values.append(self._pointer(value) if arg.axes else c_float(value))
+            values.append(self._pointer(value) if arg.axes else _scalar(arg, value))
         if isinstance(self.memory, DriverMemory):
             values.append(self.memory.stream)
         status = through(partial(self.functions[op.name], *values))

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
-from opconform.inputs.shapes import Shape
 from opconform.numerics.formats import Array, Format
 from opconform.ports.memory import Memory, Strides
+from opconform.spec import Shape
 
 _NON_BLOCKING = 1
 """CU_STREAM_NON_BLOCKING, so that the default stream does not order a port's work for it."""

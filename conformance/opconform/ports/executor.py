@@ -2,7 +2,6 @@
 
 import base64
 import struct
-import traceback
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,6 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from opconform.errors import MemoryShortage, UsageError
+from opconform.importing import describe
+from opconform.inputs.choices import RandomSource
 from opconform.inputs.draw import Draw
 from opconform.inputs.limits import Limits
 from opconform.numerics.arrays import to_numpy
@@ -51,18 +52,6 @@ def load(source: str) -> Kernels:
     if (source.lower().endswith((".py", ".so")) or "/" in source) and not Path(source).is_file():
         raise UsageError("there is no such file")
     return CKernels(Path(source)) if is_native(source) else PythonKernels(import_port(source))
-
-
-def describe(error: BaseException) -> str:
-    """The exception on one line, with the place in the port that raised it."""
-    text = " ".join("".join(traceback.format_exception_only(error)).split())[:600]
-    outside = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if Path(frame.filename).parent != Path(__file__).parent and frame.filename[0] != "<"
-    ]
-    own = [frame for frame in outside if frame.filename == outside[0].filename]
-    return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text
 
 
 class Executor:
@@ -147,7 +136,9 @@ class Executor:
         dtypes = tuple(FORMATS[name] for name in request["dtypes"])
         limits = Limits(**self.declaration.limits)
         with np.errstate(all="ignore"):
-            call = Draw(op, dtypes, dims, seed, np.random.default_rng(seed), limits).call()
+            call = Draw(
+                op, dtypes, dims, RandomSource(np.random.default_rng(seed), seed), limits
+            ).call()
         arrays: list[Any] = []
         args: Message = {}
         for name, value in call.args.items():

@@ -7,13 +7,27 @@ import string
 import textwrap
 from pathlib import Path
 
-from opconform.numerics.formats import BF16, FP16, FP32, FP64, INT8
+from opconform.numerics.formats import (
+    BF16,
+    BOOL,
+    E4M3,
+    E5M2,
+    FP16,
+    FP32,
+    FP64,
+    INT8,
+    INT32,
+    INT64,
+    Format,
+)
 from opconform.ops import OPS
 from opconform.spec import Arg, Op
 
 FILE_NAME = "opconform.h"
 PREFIX = "opconform_"
 CODES = {FP32: 1, FP16: 2, BF16: 3, FP64: 4, INT8: 5}
+CODES |= {E4M3: 6, E5M2: 7, INT32: 8, INT64: 9, BOOL: 10}
+_C_TYPES = {FP32: "float", FP64: "double", INT8: "int8_t", INT32: "int32_t", INT64: "int64_t"}
 UNSUPPORTED = -1000
 """Not a status that code returns by habit: -1, an errno or a cudaError_t."""
 ABI = 2883746158
@@ -36,8 +50,9 @@ def _dtype_name(op: Op, name: str) -> str:
 
 def _parameter(arg: Arg) -> str:
     if not arg.axes:
-        return f"float {arg.name}"
-    element = "void" if isinstance(arg.typed, int) else f"{arg.typed.dtype.name}_t"
+        return f"{_C_TYPES.get(arg.format(()), 'int32_t')} {arg.name}"
+    fixed = arg.typed if isinstance(arg.typed, Format) else None
+    element = "uint8_t" if fixed is BOOL else _C_TYPES.get(fixed, "void") if fixed else "void"
     return f"{'const ' * (arg.role == 'in')}{element} *{arg.name}"
 
 
@@ -62,10 +77,12 @@ def _comment(op: Op) -> str:
         facts = [arg.role, f"[{', '.join(sizes(op) if op.flat else arg.axes)}]"] * bool(arg.axes)
         if arg.axes and isinstance(arg.typed, int) and len(op.type_names) > 1:
             facts.append(f"of {_dtype_name(op, op.type_names[arg.typed])}")
+        elif isinstance(arg.typed, Format) and arg.typed not in _C_TYPES:
+            facts.append("0 or 1" if arg.typed is BOOL else f"of {arg.typed}")
         kind = " ".join([arg.name, *facts, *["or NULL"] * arg.optional])
         lines.append(f"  {kind}: {arg.about}")
-    lines += ["y may be the very same array as x."] * op.may_alias
-    return "/* " + "\n * ".join(lines) + " */"
+    lines += ["{} may be the very same array as {}.".format(*op.aliases)] if op.aliases else []
+    return "/* " + "\n * ".join(line.replace("*/", "* /") for line in lines) + " */"
 
 
 def text() -> str:

@@ -10,16 +10,22 @@ import sys
 import time
 
 from opconform.errors import UsageError
+from opconform.ops import SPEC_FILES
 from opconform.ports.concurrent import MOST_SECONDS
 from opconform.ports.declaration import Declaration
 from opconform.ports.messages import Message, send
 
-WORKER = (sys.executable, "-P", "-m", "opconform.ports.worker")
 IMPORT_SECONDS = 60.0
 EXIT_SECONDS = 5.0
 FLOOD_BYTES = 2**28
 """Of output in one call."""
 _KEPT_OUTPUT = 2000
+
+
+def command(source: str, *fds: int) -> list[str]:
+    """Starts a worker that knows the same ops as this process."""
+    specs = json.dumps(list(map(str, SPEC_FILES)))
+    return [sys.executable, "-P", "-m", "opconform.ports.worker", source, specs, *map(str, fds)]
 
 
 class Isolated:
@@ -44,7 +50,7 @@ class Isolated:
             return {"raised": "crash", "message": f"could not be loaded again: {why}"}
         self.serving = False  # so that after an interrupt nothing waits for the port
         send(self.requests, request)
-        seconds = self.timeout * max(1.0, request["elements"] / 2**20)
+        seconds = self.timeout * max(1.0, request["cost"] / 2**20)
         if others := len(request["concurrent"]):  # a port may take the threads' calls one by one
             seconds = seconds * (others + 2) + MOST_SECONDS
         reply = self._receive(seconds)
@@ -89,7 +95,7 @@ class Isolated:
         self.pending = bytearray()
         fds = (control, self.unread, replies, self.arena)
         self.process = subprocess.Popen(
-            [*WORKER, self.source, *map(str, fds)],
+            command(self.source, *fds),
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opconform.inputs.shapes import Shape
 from opconform.numerics.arrays import to_numpy
 from opconform.numerics.formats import Array, Format
+from opconform.spec import Shape
 
 Strides: TypeAlias = tuple[int, ...] | None
 """In bytes. None is dense and row-major."""

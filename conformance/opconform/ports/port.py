@@ -101,6 +101,7 @@ class Port:
                 raise UsageError(
                     f"the call is for a port that claims {claim}; {self.name} does not"
                 )
+        call = call.expanded()
         args = call.args | call.misuse.passed if call.misuse else call.args
         placed, regions = self.arena.place(call, args, self.declaration.arrays != "torch")
         reply = self.executor.execute(self._request(call, args, placed, regions))
@@ -166,7 +167,7 @@ class Port:
         return {
             "op": call.op.name,
             "dtypes": [fmt.name for fmt in call.dtypes],
-            "elements": call.first.size,
+            "cost": call.op.cost(call.sizes),
             "concurrent": call.layout.concurrent,
             "slot": self.arena.slot,
             "regions": spans,

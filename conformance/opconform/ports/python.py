@@ -1,8 +1,6 @@
 """Ports written in Python: a module of kernels, or of a library's ops."""
 
 import importlib
-import importlib.machinery
-import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
@@ -12,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from opconform.errors import UsageError
+from opconform.importing import import_file
 from opconform.inputs.limits import Limits
 from opconform.numerics.formats import Format
 from opconform.ops import OPS
@@ -24,20 +23,10 @@ from opconform.spec import Args, Dtypes, Op
 
 
 def import_port(source: str) -> ModuleType:
-    """A file is imported as Python would run it, with its folder on the path."""
-    path = Path(source).resolve()
-    if not source.lower().endswith(".py"):
-        sys.path.insert(0, str(Path.cwd()))
-        return importlib.import_module(source)
-    sys.path.insert(0, str(path.parent))
-    name = path.stem if path.stem not in sys.modules else f"{path.stem}_port"
-    loader = importlib.machinery.SourceFileLoader(name, str(path))
-    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
-    assert spec is not None
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    # From source each time: Python's cache misses an edit of the same size in the same second.
-    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
-    return module
+    if source.lower().endswith(".py"):
+        return import_file(Path(source))
+    sys.path.insert(0, str(Path.cwd()))
+    return importlib.import_module(source)
 
 
 class PythonKernels:
@@ -56,16 +45,16 @@ class PythonKernels:
         self.declaration = self._declare()
 
     def invoke(self, op: Op, dtypes: Dtypes, args: Args, through: Callable[[Run], Any]) -> None:
-        values = [args[name].dtype if name == "compute" else args[name] for name in op.arg]
+        values = [args[a.name].dtype if a.role == "dtype" else args[a.name] for a in op.args]
         output: Format = args.get("dtype", op.outputs[0].format(dtypes))
         positional, named = self._with_dtype(op, values, output.dtype)
         through(partial(self.functions[op.name], *positional, **named))
 
     def _with_dtype(self, op: Op, values: list[Any], dtype: Any) -> tuple[list[Any], Args]:
-        """A library is told the output's dtype: by name if it follows `compute`."""
+        """A library is told the output's dtype: by name if it follows another dtype."""
         if not (self.tensor and op.own_output_type):
             return values, {}
-        return (values, {"dtype": dtype}) if "compute" in op.arg else ([*values, dtype], {})
+        return (values, {"dtype": dtype}) if op.args[-1].role == "dtype" else ([*values, dtype], {})
 
     def _check_signature(self, op: Op, function: Any) -> None:
         names, named = self._with_dtype(op, list(op.arg), "dtype")

@@ -16,12 +16,15 @@ import select
 import signal
 import sys
 import warnings
+from pathlib import Path
 from typing import NoReturn
 
 from opconform.errors import UsageError
+from opconform.importing import describe
 from opconform.numerics.fp_mode import default_mode
-from opconform.ports.executor import Executor, describe, load
-from opconform.ports.isolated import WORKER
+from opconform.ops import load_spec
+from opconform.ports.executor import Executor, load
+from opconform.ports.isolated import command
 from opconform.ports.messages import send
 
 _LIBC = ctypes.CDLL(None)
@@ -60,7 +63,7 @@ def _start_child(source: str, *fds: int) -> int:
     if sys.platform == "darwin":
         for fd in fds:
             os.set_inheritable(fd, True)
-        return os.posix_spawn(sys.executable, [*WORKER, source, *map(str, fds)], os.environ)
+        return os.posix_spawn(sys.executable, command(source, *fds), os.environ)
     if child := os.fork():
         return child
     signal.set_wakeup_fd(-1)
@@ -91,7 +94,9 @@ def supervise(source: str, control: int, requests: int, replies: int, arena: int
 
 def main() -> None:
     """Only a supervisor is given a control pipe, before the three descriptors of its child."""
-    source, fds = sys.argv[1], [int(fd) for fd in sys.argv[2:]]
+    source, fds = sys.argv[1], [int(fd) for fd in sys.argv[3:]]
+    for spec in json.loads(sys.argv[2]):
+        load_spec(Path(spec))
     sys.argv = [source]
     for fd in fds:
         os.set_inheritable(fd, False)

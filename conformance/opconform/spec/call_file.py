@@ -14,9 +14,9 @@ from opconform import files
 from opconform.errors import UsageError
 from opconform.numerics.bounds import Rules
 from opconform.numerics.formats import FORMAT_OF, FORMATS, Array
-from opconform.ops import find_clause, find_op
 from opconform.spec import Args, Call, Clause, Layout, Misuse, Op
 from opconform.spec.claimed_layout import check_claimed_layout
+from opconform.spec.registry import find_clause, find_op
 
 FORMAT_VERSION = 1
 WITH_EARLIER_VERSION = 2
@@ -38,9 +38,10 @@ class Settings:
 
 
 def pack(call: Call) -> tuple[dict[str, Array], dict[str, Any]]:
-    """The call as named tensors, with a scalar as one FP32 element, and JSON for the rest."""
+    """The call as named tensors, with a scalar as one element, and JSON for the rest."""
+    call = call.expanded()
     tensors = {arg.name: call[arg.name] for arg in call.op.arrays if call[arg.name] is not None}
-    tensors |= {arg.name: np.array([call[arg.name]], np.float32) for arg in call.op.scalars}
+    tensors |= {a.name: np.array([call[a.name]], a.format(()).dtype) for a in call.op.scalars}
     misuse = call.misuse
     if misuse:
         arrays = {n: a for n, a in misuse.passed.items() if isinstance(a, np.ndarray)}
@@ -55,9 +56,11 @@ def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
     """Raises TypeError, KeyError or ValueError unless these make a well-formed call."""
     settings = msgspec.convert(described, Settings)
     dtypes = tuple(FORMATS[name] for name in settings.dtypes)
-    if dtypes not in op.dtypes + op.more_dtypes:
+    if dtypes not in op.all_dtypes:
         raise ValueError(f"{op} has no dtypes {settings.dtypes}")
-    dims = dict(zip(op.axes, tensors[op.args[0].name].shape, strict=True))
+    dims: dict[str, int] = {}
+    for arg in (arg for arg in op.arrays if not arg.optional):
+        dims = dict(zip(arg.axes, tensors[arg.name].shape, strict=True)) | dims
     args: Args = {}
     for arg in op.args:
         if arg.role == "dtype" or (arg.optional and arg.name not in tensors):
@@ -66,7 +69,7 @@ def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
         tensor, shape = tensors[arg.name], tuple(dims[axis] for axis in arg.axes) or (1,)
         if (tensor.shape, tensor.dtype) != (shape, arg.format(dtypes).dtype):
             raise ValueError(f"{arg.name} has the wrong shape or dtype")
-        args[arg.name] = tensor if arg.axes else float(tensor[0])
+        args[arg.name] = tensor if arg.axes else tensor.item()
     layout, misuse = settings.layout, settings.misuse
     distances = (*layout.offsets.values(), abs(layout.shift or 0), layout.alignment - 1)
     if not all(0 <= distance < MOST_DISTANCE for distance in distances):
@@ -77,6 +80,7 @@ def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
     ):
         raise ValueError("the arguments that share memory are not two arrays")
     check_claimed_layout(Call(op, dtypes, args, layout))
+    Call(op, dtypes, args).check_sizes()
     if misuse:
         passed: Args = {n: value and FORMATS[value] for n, value in misuse.passed.items()}
         if strange := passed.keys() - {*op.arg, "dtype"}:

@@ -11,7 +11,7 @@ _MOST_THREADS, _MOST_ELEMENTS = 16, 2**24
 def check_claimed_layout(call: Call) -> None:
     """Raises ValueError if the call could not be made as it says."""
     layout, op = call.layout, call.op
-    if (layout.strides or layout.concurrent) and (layout.shared or not call.first.size):
+    if (layout.strides or layout.concurrent) and (layout.shared or not call.elements):
         raise ValueError("strides and threads need arrays that are apart and not empty")
     for name, striding in layout.strides.items():
         if call[name] is None or not 0 < len(striding.steps) == len(op.arg[name].axes):

@@ -96,8 +96,8 @@ class Checker:
                 place = f"This is call {number} of {self.vectors / entry.file_name}."
                 result.kind = violation.kind
                 result.failure = [*describe_call(call), violation.message, place]
-                if call.first.size and (known := self._diagnose(entry, pairs[number])):
-                    result.failure.append(known.about(call))
+                if call.elements and (known := self._diagnose(entry, pairs[number])):
+                    result.failure.append(known.about(call.dtypes))
                     result.diagnosis = known.key
                 return
 
@@ -108,7 +108,7 @@ class Checker:
             for entry in self.manifest.entries:
                 if entry.file and entry.clause in ids and entry.dtypes == failed.dtypes:
                     pairs = self._pairs(entry, entry.read_calls(self.vectors))
-                    yield from (pair for pair in pairs if pair[0].first.size)
+                    yield from (pair for pair in pairs if pair[0].elements)
 
         with contextlib.suppress(UsageError):  # outputs that would confirm it cannot be read
             return diagnose(*seen, more)
@@ -133,7 +133,7 @@ def caught_by(port: Port, op: str, seed: int = 0) -> str | None:
             violation = violation_in(call, outcome)
             refused = bool(violation and violation.refusal)
             # unsupported.txt can excuse whole dtypes, and nothing less.
-            if call.first.size and refusals.setdefault(tuple(entry.dtypes), refused) != refused:
+            if call.elements and refusals.setdefault(tuple(entry.dtypes), refused) != refused:
                 return entry.clause
             if violation and not (refused and refusals.get(tuple(entry.dtypes))):
                 return entry.clause

@@ -1,6 +1,7 @@
 """Chooses the calls that become vectors, and writes them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from opconform import files
@@ -15,30 +16,34 @@ SMALL = 2112
 """Elements. Without --big, a clause keeps its calls up to this size and its one largest."""
 
 
-def _untestable(held: Property) -> str:
-    clause = held.clause
+def _untestable(prop: Property) -> str:
+    clause = prop.clause
     if clause.tier == "library":
         return "vectors cannot test a library's errors and resizing"
     if clause.repeats > 1:
         return "vectors cannot set what ran before a call"
     if clause.name == "inputs_unchanged" or (
-        held.listed and held.call(held.listed[0]).layout != Layout()
+        prop.listed and prop.call(prop.listed[0]).layout != Layout()
     ):
         return "vectors cannot place or watch arrays in memory"
     return ""
 
 
-def _calls(held: Property) -> tuple[list[Call], str]:
+def _is_wanted(prop: Property, call: Call) -> bool:
+    return call.elements <= SMALL or call.shape in prop.own_shapes
+
+
+def _calls(prop: Property, big: bool) -> tuple[list[Call], str]:
     """Smallest first, and a reason if any is left out."""
-    if reason := _untestable(held):
+    if reason := _untestable(prop):
         return [], reason
     calls: list[Call] = []
-    if held.listed:
-        held.run(calls.append)
-    calls.sort(key=lambda call: call.first.size)
-    kept = [call for call in calls[:-1] if held.big or call.first.size <= SMALL] + calls[-1:]
-    left_out = held.left_out + len(calls) - len(kept)
-    why = "beyond the port's LIMITS" if held.big else "large (opconform vectors --big adds them)"
+    if prop.listed:
+        prop.run(calls.append)
+    calls.sort(key=lambda call: call.elements)
+    kept = [call for call in calls[:-1] if big or _is_wanted(prop, call)] + calls[-1:]
+    left_out = prop.left_out + len(calls) - len(kept)
+    why = "beyond the port's LIMITS" if big else "large (opconform vectors --big adds them)"
     some = f"{left_out} of " if kept else ""
     return kept, f"{some}its inputs are {why}" if left_out else ""
 
@@ -47,8 +52,11 @@ def cases(
     selection: Selection, limits: Limits = Limits(), big: bool = False
 ) -> Iterator[tuple[Entry, list[Call]]]:
     for clause, dtypes in selection.items(library=True):
-        profile = PROFILES[selection.profile]
-        calls, reason = _calls(Property(clause, dtypes, limits, selection.seed, profile, big))
+        prop = selection.property(clause, dtypes, limits, slow=not big)
+        if not big:  # however thorough
+            small = replace(PROFILES["default"], examples=prop.profile.examples)
+            prop = replace(prop, profile=small)
+        calls, reason = _calls(prop, big)
         names = [fmt.name for fmt in dtypes]
         yield Entry(clause.op.name, clause.id, names, calls=len(calls), reason=reason), calls
 
@@ -71,6 +79,7 @@ def export(folder: Path, selection: Selection, limits: Limits, big: bool) -> Man
     """The manifest comes last, so an export that was cut short cannot be checked."""
     if not selection.items():
         raise UsageError("no op that was asked for has a dtype that was asked for")
+    selection.check_limits(limits)
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise UsageError(f"{folder} exists and is not an empty folder")
     entries = []

@@ -21,7 +21,3 @@ def parse_shape(word: str) -> tuple[int, ...]:
     if word.lower() not in SHAPES:
         raise argparse.ArgumentTypeError(f"{word!r} is not ROWSxD, OUTERxINNERxSTRIDE or a name")
     return SHAPES[word.lower()]
-
-
-def spelled(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))

@@ -13,15 +13,16 @@ from opconform import files
 from opconform.cli import options
 from opconform.cli.bench import shapes
 from opconform.errors import UsageError
+from opconform.inputs.choices import RandomSource
 from opconform.inputs.draw import Draw
-from opconform.inputs.shapes import Shape
 from opconform.judging.runner import Runner
 from opconform.judging.verdicts import Result, overall
 from opconform.ops import OPS
 from opconform.ports.port import NotTimed, Port
 from opconform.ports.timing import best_turn, wait_for
 from opconform.report.terminal import printable
-from opconform.spec import Call, Dtypes, Op, label
+from opconform.spec import Call, Dtypes, Op, Shape, label
+from opconform.spec.arguments import spelled
 
 FORMAT_VERSION = 1
 MOST_ELEMENTS = 2**28
@@ -51,7 +52,10 @@ def main(given: Namespace) -> int:
         raise UsageError(f"a shape may have at most {MOST_ELEMENTS} elements")
     with ExitStack() as stack:
         port = stack.enter_context(Port.open(given.port, given.timeout))
-        declared, runner = port.declaration, Runner(port, options.selection(given))
+        declared, runner = (
+            port.declaration,
+            Runner(port, options.selection(given, own_shapes=False)),
+        )
         if declared.unavailable or declared.runs_on == "emulated":
             raise UsageError(
                 f"cannot time {given.port}: {declared.unavailable or 'it is emulated'}"
@@ -108,7 +112,7 @@ def _times(
     dims = (math.prod(shape),) if len(op.axes) == 1 else (*shape, 1)[: len(op.axes)]
     if not port.limits.admits(dims[op.width_axis]):
         return {"status": "not_run", "reason": "beyond the port's LIMITS"}
-    call = _repeatable(Draw(op, dtypes, dims, 0, np.random.default_rng(0), port.limits))
+    call = _repeatable(Draw(op, dtypes, dims, RandomSource(np.random.default_rng(0)), port.limits))
     arrays = [arg for arg in op.arrays if call[arg.name] is not None]
     traffic = sum(call[arg.name].nbytes * (1 + (arg.role == "inout")) for arg in arrays)
     try:
@@ -139,5 +143,5 @@ def _line(cell: dict[str, Any]) -> str:
         text = "".join(f"{t * 1e6:11.1f}" for t in times) + f"{ours / port:9.0%}{copy / port:9.0%}"
     else:
         text = f"no figure: {printable(cell['reason'])}"
-    shape = shapes.spelled(cell.get("shape", ()))
+    shape = spelled(cell.get("shape", ()))
     return _LINE.format(cell["op"], label(cell.get("dtypes", ())), shape, text)

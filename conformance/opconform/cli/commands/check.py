@@ -14,6 +14,7 @@ from opconform.vectors.check import Checker
 
 
 def configure(parser: ArgumentParser) -> None:
+    options.add_spec(parser.add_argument)
     parser.add_argument("vectors", type=Path, metavar="DIR", help="what `opconform vectors` wrote")
     parser.add_argument("outputs", type=Path, metavar="OUTPUTS", help="the folder of outputs")
     options.add_verdicts(parser.add_argument)

@@ -4,6 +4,7 @@ import fnmatch
 import textwrap
 from argparse import ArgumentParser, Namespace
 
+from opconform.cli import options
 from opconform.ops import CLAUSES, OPS, find_clause
 
 _WHEN = {
@@ -16,6 +17,7 @@ _WHEN = {
 
 
 def configure(parser: ArgumentParser) -> None:
+    options.add_spec(parser.add_argument)
     parser.add_argument("clause", help="a clause id, an op, or a pattern such as '*.subnormals'")
 
 
@@ -24,9 +26,13 @@ def main(given: Namespace) -> int:
     ids = fnmatch.filter(CLAUSES, f"{name}.*" if name in OPS else name)
     clauses = [CLAUSES[each] for each in ids] or [find_clause(name)]
     for op in dict.fromkeys(clause.op for clause in clauses):
-        judged = "within its error bound" if op.bound else "exactly, bit for bit"
+        judged = "exactly, bit for bit" if op.exact else "within its error bound"
         print(f"{op}({', '.join(op.arg)})")
-        print(_paragraph(f"{op.summary} {op.clauses['formula'].sentence} It is judged {judged}."))
+        print(
+            _paragraph(
+                f"{op.summary} {op.sentence * (op.sentence != op.summary)} It is judged {judged}."
+            )
+        )
         for clause in (clause for clause in clauses if clause.op is op):
             print(f"\n{clause.id}{_WHEN.get(clause.tier, '')}\n  {clause.sentence}")
         print()

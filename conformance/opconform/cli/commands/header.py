@@ -3,10 +3,12 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
+from opconform.cli import options
 from opconform.ports import header
 
 
 def configure(parser: ArgumentParser) -> None:
+    options.add_spec(parser.add_argument)
     parser.epilog = f"Save it with: opconform header > {header.FILE_NAME}"
 
 

@@ -17,6 +17,7 @@ from opconform.spec import Call, call_file, label
 
 
 def configure(parser: ArgumentParser) -> None:
+    options.add_spec(parser.add_argument)
     parser.add_argument("file", type=Path, help="a failure file from a run")
     options.add_port(parser.add_argument)
 
@@ -50,7 +51,7 @@ def _check_takes(port: Port, call: Call) -> None:
     if call.misuse and declaration.kind != "library":
         raise UsageError(f"the saved call is for library ports, and {port.name} is not one")
     aligned = not any(at % port.limits.alignment for at in call.layout.offsets.values())
-    if not (aligned and port.limits.admits(call.first.shape[call.op.width_axis])):
+    if not (aligned and port.limits.admits(call.shape[call.op.width_axis])):
         raise UsageError(f"the saved input is beyond the LIMITS of {port.name}")
 
 

@@ -4,11 +4,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from opconform import files
+from opconform.cli import options
 from opconform.report import html
 from opconform.report.results import Report
 
 
 def configure(parser: ArgumentParser) -> None:
+    options.add_spec(parser.add_argument)
     parser.add_argument("results", type=Path, metavar="RESULTS.json", help="from run --json")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: RESULTS.html")
 

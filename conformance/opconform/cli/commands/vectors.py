@@ -13,6 +13,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", type=Path, metavar="DIR", help="a new or empty folder")
     options.add_selection(add)
+    options.add_shapes(add)
     add("--big", action="store_true", help="add the large inputs, which take gigabytes")
     add("--width-multiple", type=int, metavar="N", help="make every width a multiple of N")
     add("--max-width", type=int, metavar="N", help="keep every width within N")

@@ -1,0 +1,246 @@
+"""The notation in which an op's formula is written.
+
+A formula is a Python function of its arguments, each a `Term`. Calling it records the steps. Axes
+go by name, so operands broadcast over the axes that they lack, and a sum names the axis it removes.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from opconform.errors import UsageError
+from opconform.numerics.formats import Format
+
+Operand: TypeAlias = "Term | float"
+
+REDUCTIONS = ("total", "dot", "amax")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Term:
+    """One step of a formula, with the steps that lead to it."""
+
+    step: str
+    """The name of the method that evaluates it, in each arithmetic."""
+    operands: tuple["Term", ...] = ()
+    axes: frozenset[str] = frozenset()
+    detail: Any = None
+    """A constant's value, an argument's axes in order, or the axis or format that the step takes."""
+    format: Format | None = None
+    """Of an argument, or of a value that was rounded to it."""
+    integer: bool = False
+    """An index, a size or a truth value, which no kernel rounds."""
+    name: str = ""
+
+    __array_ufunc__ = None  # so that a NumPy scalar on the left comes here
+
+    def named(self, name: str) -> "Term":
+        """The same term, which the spec shows as an equation of its own."""
+        return replace(self, name=name)
+
+    def __bool__(self) -> bool:
+        raise UsageError("a formula cannot branch on its data: use where(condition, a, b)")
+
+    def __add__(self, other: Operand) -> "Term":
+        return _arithmetic("add", self, other)
+
+    def __sub__(self, other: Operand) -> "Term":
+        other = term_of(other)
+        if other.step == "mean":
+            other = replace(other, step="running_mean")
+        # Were x − max one of several terms, a kernel could add the others to max, and lose them.
+        return _arithmetic("shift" if other.step == "amax" else "subtract", self, other)
+
+    def __mul__(self, other: Operand) -> "Term":
+        return _arithmetic("multiply", self, other)
+
+    def __truediv__(self, other: Operand) -> "Term":
+        return _step("divide", self, other)
+
+    def __radd__(self, other: float) -> "Term":
+        return term_of(other) + self
+
+    def __rsub__(self, other: float) -> "Term":
+        return term_of(other) - self
+
+    def __rmul__(self, other: float) -> "Term":
+        return term_of(other) * self
+
+    def __rtruediv__(self, other: float) -> "Term":
+        return term_of(other) / self
+
+    def __neg__(self) -> "Term":
+        return _arithmetic("negate", self)
+
+    def __abs__(self) -> "Term":
+        return _arithmetic("absolute", self)
+
+    def __pow__(self, exponent: int) -> "Term":
+        if not isinstance(exponent, int) or exponent < 1:
+            raise UsageError("a formula's power must be a positive integer; see sqrt and rsqrt")
+        return self if exponent == 1 else self ** (exponent - 1) * self
+
+    def __floordiv__(self, other: Operand) -> "Term":
+        return _on_integers("floor_divide", self, other)
+
+    def __mod__(self, other: Operand) -> "Term":
+        return _on_integers("remainder", self, other)
+
+    def __gt__(self, other: Operand) -> "Term":
+        return _arithmetic("greater", self, other)
+
+    def __ge__(self, other: Operand) -> "Term":
+        return _arithmetic("greater_equal", self, other)
+
+    def __lt__(self, other: Operand) -> "Term":
+        return _arithmetic("less", self, other)
+
+    def __le__(self, other: Operand) -> "Term":
+        return _arithmetic("less_equal", self, other)
+
+
+def term_of(value: Any) -> Term:
+    if isinstance(value, Term):
+        return value
+    if not isinstance(value, int | float):
+        raise UsageError(f"a formula is made of its arguments and numbers, not {value!r}")
+    return Term("constant", detail=value, integer=isinstance(value, int))
+
+
+def argument(name: str, axes: tuple[str, ...], fmt: Format) -> Term:
+    return Term("argument", (), frozenset(axes), axes, fmt, not fmt.precision, name)
+
+
+def steps(terms: Iterable[Term]) -> Iterator[Term]:
+    """Each step once, after its operands."""
+    seen: set[Term] = set()
+
+    def visit(term: Term) -> Iterator[Term]:
+        if term not in seen:
+            seen.add(term)
+            for operand in term.operands:
+                yield from visit(operand)
+            yield term
+
+    for term in terms:
+        yield from visit(term)
+
+
+def _step(step: str, *operands: Operand, **fields: Any) -> Term:
+    terms = tuple(map(term_of, operands))
+    return Term(step, terms, frozenset().union(*(term.axes for term in terms)), **fields)
+
+
+def _arithmetic(step: str, *operands: Operand) -> Term:
+    """A step that gives an integer if it is given only integers."""
+    return _step(step, *operands, integer=all(term_of(each).integer for each in operands))
+
+
+def _on_integers(step: str, a: Operand, b: Operand) -> Term:
+    if not (term := _arithmetic(step, a, b)).integer:
+        raise UsageError("// and % in a formula take only indices and sizes")
+    return term
+
+
+def _reduction(step: str, axis: str, *operands: Term) -> Term:
+    term = _step(step, *operands, detail=axis)
+    if axis not in term.axes:
+        raise UsageError(f"{step} is over {axis!r}, but its operand has {sorted(term.axes)}")
+    return replace(term, axes=term.axes - {axis})
+
+
+def size(axis: str) -> Term:
+    return Term("size", detail=axis, integer=True)
+
+
+def position(axis: str) -> Term:
+    """0, 1, 2 and so on along the axis."""
+    return Term("position", axes=frozenset([axis]), detail=axis, integer=True)
+
+
+def total(x: Term, axis: str) -> Term:
+    """The sum along an axis. That of a product with more axes than either factor is a dot."""
+    if x.step == "multiply" and all(axis in each.axes < x.axes for each in x.operands):
+        return dot(x.operands[0], x.operands[1], axis)
+    return _reduction("total", axis, x)
+
+
+def dot(a: Term, b: Term, axis: str) -> Term:
+    """Σ a·b along an axis, as a matrix unit may compute it."""
+    if axis not in a.axes & b.axes:
+        raise UsageError(f"dot is over {axis!r}, which both its operands must have")
+    return _reduction("dot", axis, a, b)
+
+
+def mean(x: Term, axis: str) -> Term:
+    return _step("mean", _reduction("total", axis, x), size(axis))
+
+
+def amax(x: Term, axis: str) -> Term:
+    """The greatest value along an axis, or NaN if any is."""
+    return _reduction("amax", axis, x)
+
+
+def take(x: Term, axis: str, index: Operand) -> Term:
+    """The element of x at `index` along the axis."""
+    if not (index := term_of(index)).integer:
+        raise UsageError("take needs an index, from an integer argument or from position()")
+    axes = _reduction("take", axis, x).axes | index.axes
+    return Term("take", (x, index), axes, axis, x.format, x.integer)
+
+
+def where(condition: Term, then: Operand, otherwise: Operand) -> Term:
+    return _arithmetic("where", condition, then, otherwise)
+
+
+def equal(a: Operand, b: Operand) -> Term:
+    return _arithmetic("equal", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Term:
+    """NaN if either is."""
+    return _arithmetic("maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Term:
+    """NaN if either is."""
+    return _arithmetic("minimum", a, b)
+
+
+def sqrt(x: Operand) -> Term:
+    return _step("sqrt", x)
+
+
+def rsqrt(x: Operand) -> Term:
+    return _step("rsqrt", x)
+
+
+def exp(x: Operand) -> Term:
+    return _step("exp", x)
+
+
+def log(x: Operand) -> Term:
+    return _step("log", x)
+
+
+def tanh(x: Operand) -> Term:
+    return _step("tanh", x)
+
+
+def erf(x: Operand) -> Term:
+    return _step("erf", x)
+
+
+def round_to(x: Operand, fmt: Format | None) -> Term:
+    """x as every kernel holds it: rounded to the format, such as an argument's `.format`."""
+    return _step("round_to", x, detail=fmt, format=fmt)
+
+
+def may_round(x: Operand, fmt: Format | None) -> Term:
+    """x, which a kernel may round to the format or not."""
+    return _step("may_round", x, detail=fmt, format=fmt)
+
+
+def may_truncate(x: Operand, fmt: Format | None) -> Term:
+    """x, which a kernel may round to the format in either direction, or not at all."""
+    return _step("may_truncate", x, detail=fmt, format=fmt)

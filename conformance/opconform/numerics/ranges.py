@@ -1,0 +1,190 @@
+"""Adds to the rules of `bounds.py` what depends on the range and the bits of the values:
+underflow, overflow, infinities, and where no step can round."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from opconform.numerics.bounds import MOST_TERMS, Bounded, Bounds, Rules, either
+from opconform.numerics.double_double import leading
+from opconform.numerics.evaluation import INTEGERS, Along
+from opconform.numerics.formats import FP32, Array, Format
+from opconform.numerics.formula import Term
+
+
+@dataclass(frozen=True)
+class Extent:
+    grid: Any = 0.0
+    """A power of two that divides every term. NaN for an exact zero, which lies on any grid, and 0
+    for a value that a kernel may have rounded."""
+    peak: Any = None
+    """Of a product: the greatest that any of its factors can make, which is Π max(1, |factor|)."""
+    factors: int = 1
+    overflowed: Any = False
+    """Where an exponential, or a sum with one, may be infinite. A reciprocal can still take it."""
+
+
+def _lowest_bit(values: Any) -> Any:
+    fraction, exponent = np.frexp(np.where(np.isfinite(values), values, 1.0))
+    significand = np.ldexp(fraction, 53).astype(np.int64)
+    bit = np.ldexp((significand & -significand).astype(np.float64), exponent - 53)
+    return np.where(values == 0, np.nan, bit)
+
+
+def _finite(values: Any) -> Any:
+    return np.where(np.isfinite(values), values, 0.0)
+
+
+def _extent(x: Bounded) -> Extent:
+    return x.extent or Extent()
+
+
+def _peak(x: Bounded) -> Any:
+    peak = _extent(x).peak
+    return np.maximum(_finite(x.reach), 1.0) if peak is None else peak
+
+
+def _keeps_grid(rule: Callable[..., Bounded]) -> Any:
+    """For a rule that only chooses among its operands, after any condition."""
+
+    def keeping(self: "RangeBounds", *operands: Bounded) -> Bounded:
+        closed = [self.closed(x) for x in operands]
+        grid = np.fmin(_extent(closed[-2]).grid, _extent(closed[-1]).grid)
+        if len(closed) == 3:
+            grid = np.where(closed[0].error > 0, 0.0, grid)
+        return replace(rule(self, *closed), extent=Extent(grid))
+
+    return keeping
+
+
+class RangeBounds(Bounds):
+    def __init__(
+        self, compute: Format = FP32, rules: Rules = Rules(), left_open: Collection[str] = ()
+    ) -> None:
+        """`left_open` names the arguments whose infinities have no defined result."""
+        super().__init__(compute, rules)
+        self.left_open = left_open
+        # The oracle's own double-double products have a smaller range than FP64.
+        self.least, self.greatest = (
+            max(compute.min_subnormal, 2.0**-990),
+            min(compute.max, 2.0**990),
+        )
+
+    def _is_exact(self, x: Bounded) -> Any:
+        """Where every term and partial sum is a multiple of the grid that the type holds."""
+        return ~(x.reach >= _extent(x).grid / self.u)
+
+    def _overflows(self, magnitude: Any) -> Any:
+        return magnitude * (1 + 2.0**-5) > self.greatest
+
+    def argument(self, values: Any, name: str = "") -> Bounded:
+        x = super().argument(values)
+        x.extent = Extent(_lowest_bit(leading(x.value)))
+        x.unjudged = np.isinf(x.size) if name in self.left_open else False
+        return x
+
+    def summed(self, x: Bounded, may_be_exact: bool = False) -> Bounded:
+        if not x.is_open:
+            return x
+        result = super().summed(x)
+        exact = self._is_exact(x)
+        if x.summands is not None:
+            # A kernel may scale each term first, and can waive the one clause that forbids it. A
+            # sum that is too long for the general bound has only this rule to be judged by.
+            too_long = x.summands > MOST_TERMS
+            trusted = exact & (too_long | self.rules.exact_sums | may_be_exact)
+            result.absolute = np.where(trusted, 0.0, result.absolute)
+            result.unjudged = np.where(trusted, x.unjudged, result.unjudged)
+        result.unjudged = either(result.unjudged, _extent(x).overflowed)
+        result.extent = Extent(np.where(exact, _extent(x).grid, 0.0))
+        return result
+
+    def closed(self, x: Bounded) -> Bounded:
+        x = self.summed(x)
+        extent = Extent(np.where(self._is_exact(x), _extent(x).grid, 0.0))
+        result = super().closed(x)
+        return replace(result, unjudged=either(x.unjudged, _extent(x).overflowed), extent=extent)
+
+    def result(self, x: Bounded) -> Bounded:
+        """Where no step can round, the error is 0."""
+        exact, x = self._is_exact(x), self.closed(self.summed(x, may_be_exact=True))
+        return replace(x, absolute=np.where(exact, 0.0, x.error), relative=0.0)
+
+    def add(self, a: Bounded, b: Bounded) -> Bounded:
+        result, (left, right) = super().add(a, b), map(_extent, (a, b))
+        large = self._overflows(_finite(a.reach) + _finite(b.reach))
+        result.extent = Extent(
+            np.fmin(left.grid, right.grid),
+            None if result.summands is not None else _peak(a) + _peak(b),
+            max(left.factors, right.factors),
+            large | left.overflowed | right.overflowed,
+        )
+        return result
+
+    def multiply(self, a: Bounded, b: Bounded) -> Bounded:
+        a, b = self.factors(a, b)
+        result, (left, right) = super().multiply(a, b), map(_extent, (a, b))
+        peak, factors = _peak(a) * _peak(b), left.factors + right.factors
+        # Each multiplication can lose half the least subnormal, which later factors then scale.
+        lost = factors * result.terms * self.least / 2 * peak
+        result.absolute = result.absolute + np.where((a.reach != 0) & (b.reach != 0), lost, 0.0)
+        # Times infinity, a sum gives NaN if it is multiplied out, and so does a lost product.
+        unsafe = [(x.magnitude is not None) | (x.size < self.compute.min_normal) for x in (a, b)]
+        disputed = np.isinf(result.size) & (
+            np.isinf(a.size) & unsafe[1] & (b.error > 0) | np.isinf(b.size) & unsafe[0] & (a.error > 0)
+            | (result.terms > 1)
+        )  # fmt: skip
+        overflows = self._overflows(peak) | left.overflowed | right.overflowed
+        result.unjudged = overflows | disputed | result.unjudged
+        grid = left.grid * right.grid
+        result.extent = Extent(
+            np.where(grid < self.compute.min_normal * peak, 0.0, grid), peak, factors
+        )
+        return result
+
+    def reciprocal(self, x: Bounded) -> Bounded:
+        """The reciprocal of what overflows is 0, and a subnormal one may be flushed."""
+        huge = (x.size * self.compute.min_normal > 1 - 2.0**-5) & ~(x.reach > 2 * x.size)
+        overflowed = _extent(x).overflowed & ~huge
+        result = super().reciprocal(replace(x, extent=replace(_extent(x), overflowed=overflowed)))
+        result.absolute = np.where(huge, result.size, 0.0)
+        result.unjudged = self._overflows(_finite(result.size)) | result.unjudged
+        return result
+
+    def exp(self, x: Bounded) -> Bounded:
+        result = super().exp(x)
+        result.extent = Extent(overflowed=np.isfinite(x.size) & self._overflows(result.reach))
+        return result
+
+    def total(self, x: Bounded, along: Along, term: Term) -> Bounded:
+        result, extent = super().total(x, along, term), _extent(x)
+        overflowed = self._overflows(along.sum(_finite(x.reach)))
+        overflowed = overflowed | along.reduce(np.logical_or, extent.overflowed)
+        result.extent = Extent(along.reduce(np.fmin, extent.grid), overflowed=overflowed)
+        return result
+
+    def running_mean(self, total: Bounded, size: Bounded) -> Bounded:
+        result = super().running_mean(total, size)
+        result.absolute = result.absolute + np.where(total.reach != 0, size.size * self.least, 0.0)
+        result.unjudged = either(result.unjudged, _extent(total).overflowed)
+        return result
+
+    def dot(self, a: Bounded, b: Bounded, along: Along, term: Term) -> Bounded:
+        a, b = self.closed(a), self.closed(b)
+        result = super().dot(a, b, along, term)
+        # A matrix unit may flush a subnormal product.
+        result.absolute = result.absolute + result.summands * self.compute.min_normal
+        grid = along.reduce(np.fmin, _extent(a).grid) * along.reduce(np.fmin, _extent(b).grid)
+        overflowed = self._overflows(along.dot(_finite(a.reach), _finite(b.reach)))
+        grid = np.where(grid < self.compute.min_normal, 0.0, grid)
+        result.extent = Extent(grid, overflowed=overflowed)
+        return result
+
+    def take(self, x: Bounded, index: Array, axis: int) -> Bounded:
+        x = self.closed(x)
+        grid = INTEGERS.take(_extent(x).grid, index, axis)
+        return replace(super().take(x, index, axis), extent=Extent(grid))
+
+    maximum, where = _keeps_grid(Bounds.maximum), _keeps_grid(Bounds.where)
