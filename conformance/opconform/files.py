@@ -238,7 +238,7 @@ def read_tensors(path: Path, most_bytes: int) -> tuple[dict[str, Array], dict[st
     with _reported("read", path):
         _check_size(path, most_bytes)
         # The library's own reader for NumPy has no FP8.
-        found = dict(safetensors.deserialize(path.read_bytes()))
+        found = dict(safetensors.deserialize(path.read_bytes()))  # type: ignore[no-untyped-call]
         if strange := {each["dtype"] for each in found.values()} - _TENSOR_DTYPES.keys():
             raise ValueError(f"it holds a dtype that the contract does not know: {min(strange)}")
         tensors = {

@@ -10,8 +10,9 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from opconform.cli.bench.shapes import SHAPES, spelled
+from opconform.cli.bench.shapes import SHAPES
 from opconform.ports.timing import aligned
+from opconform.spec.arguments import spelled
 
 Array = NDArray[Any]
 Arguments = dict[str, Any]

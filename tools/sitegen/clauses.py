@@ -24,7 +24,7 @@ def _place_and_source(code: CodeType) -> tuple[str, str]:
 
 
 def _known_inputs(clause: Clause) -> Iterator[str]:
-    for dtypes, args in clause.examples:
+    for dtypes, args in clause.known_inputs:
         yield f"[{label(dtypes)}] {describe_call(known_call(clause.op, dtypes, args))[0]}"
 
 
@@ -35,7 +35,7 @@ def page(op: Op, reports: Reports, coverage: Coverage) -> str:
         op=op,
         runs=runs,
         coverage=coverage,
-        test_of=lambda clause: _place_and_source(clause.aim.__code__),
+        test_of=lambda clause: _place_and_source(clause.generate.__code__),
         known_inputs=_known_inputs,
         without_result=lambda clause: [run.name for run in runs if not run.of[clause.id]],
     )

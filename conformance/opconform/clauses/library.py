@@ -1,7 +1,7 @@
 """Clauses for a library, whose tensors carry shape and dtype: errors, resizing and overlap."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
 from opconform.numerics.formats import FLOATS, INT8, Array, Format
 from opconform.spec import Arg, Call, Layout, Misuse, Op, Shape
-from opconform.spec.op import Shapes
+from opconform.spec.op import Generate, Shapes
 
 _SMALL = shapes.listed((2, 4), (6, 8), (4, 6))
 
@@ -22,13 +22,15 @@ def _calls(count: int, of: Shapes = _SMALL) -> Shapes:
     return lambda op, dtypes: list(itertools.islice(itertools.cycle(of(op, dtypes)), count))
 
 
-def clause(op: Op, count: int, of: Shapes = _SMALL, **options: Any) -> Any:
+def clause(
+    op: Op, count: int, of: Shapes = _SMALL, **options: Any
+) -> Callable[[Generate], Generate]:
     return op.clause(tier="library", shapes=_calls(count, of), any_shape=False, **options)
 
 
 def misused(draw: Draw, misuses: Sequence[Misuse]) -> Call:
     """An op whose arguments cannot be misused in this way gets a well-formed call."""
-    return replace(draw.whole_call(), misuse=draw.variant(*misuses or [None]))
+    return replace(draw.whole_call(), misuse=draw.variant(*misuses) if misuses else None)
 
 
 def _filled(fmt: Format, shape: Shape) -> Array:

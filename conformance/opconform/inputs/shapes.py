@@ -6,6 +6,7 @@ Most are written as (rows, D), and `fold` maps them to an op's own axes.
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from hypothesis import strategies as st
 
@@ -152,7 +153,7 @@ def past_caches(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
     return [((2**25 // min(size, 4) // 4107 + 2) | 1, 4107)]
 
 
-def threaded_paths(op: Op, variants: int) -> list[tuple[Shape, int]]:
+def threaded_paths(op: Op, variants: int) -> Sequence[tuple[Shape, int]]:
     """Shapes and case indices: every variant where work may be split among threads, and the first
     where a row is too wide for a block's memory, and where there are rows enough to tile."""
     first = [((2, 32776), 0), ((1030, 16), 0), *[((1030, 16), 2)] * (len(op.axes) > 2)]
@@ -162,7 +163,7 @@ def threaded_paths(op: Op, variants: int) -> list[tuple[Shape, int]]:
 fast_paths = listed((133, 8192))
 """Past the size at which a kernel may take another path, with its own handling of values."""
 
-FAST_PATHS = {"large_shapes": fast_paths, "large_shape_variants": 3}
+FAST_PATHS: dict[str, Any] = {"large_shapes": fast_paths, "large_shape_variants": 3}
 """The options of a clause on values that a kernel's fast paths may treat in their own way."""
 
 past_float_indices = listed((4099, 4099), (1, 2**24 + 2**16 + 5))

@@ -1,4 +1,4 @@
-"""Strategies for the values of one argument. They are built from bits, so no conversion has a say."""
+"""Strategies for the values of one argument. They work on bits, so no conversion has a say."""
 
 import math
 from collections.abc import Callable

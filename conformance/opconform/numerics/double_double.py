@@ -40,7 +40,8 @@ class DoubleDouble:
         return DoubleDouble(-self.hi, -self.lo)
 
     def __sub__(self, other: Any) -> "DoubleDouble":
-        return self + -other
+        hi, lo = _parts(other)
+        return self + DoubleDouble(-hi, -lo)
 
     def __mul__(self, other: Any) -> "DoubleDouble":
         hi, lo = _parts(other)

@@ -174,7 +174,7 @@ class Evaluation:
         if axes == self.axes:
             return array
         order, expanded = _alignment(axes, self.axes)
-        return array.transpose(order)[expanded]
+        return np.asarray(array.transpose(order)[expanded])
 
     def _moved(self, block: Index, memo: _Memo, axis: int, to: slice) -> tuple[Index, _Memo]:
         if block[axis] == to:

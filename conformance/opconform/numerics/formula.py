@@ -25,7 +25,7 @@ class Term:
     operands: tuple["Term", ...] = ()
     axes: frozenset[str] = frozenset()
     detail: Any = None
-    """A constant's value, an argument's axes in order, or the axis or format that the step takes."""
+    """A constant's value, an argument's axes in order, or the step's axis or format."""
     format: Format | None = None
     """Of an argument, or of a value that was rounded to it."""
     integer: bool = False

@@ -21,7 +21,8 @@ class Extent:
     for a value that a kernel may have rounded."""
     peak: Any = None
     """Of a product: the greatest that any of its factors can make, which is Π max(1, |factor|)."""
-    factors: int = 1
+    factors: Any = 1
+    """How many multiplications can underflow, or more."""
     overflowed: Any = False
     """Where an exponential, or a sum with one, may be infinite. A reciprocal can still take it."""
 
@@ -44,6 +45,11 @@ def _extent(x: Bounded) -> Extent:
 def _peak(x: Bounded) -> Any:
     peak = _extent(x).peak
     return np.maximum(_finite(x.reach), 1.0) if peak is None else peak
+
+
+def _may_give_nan(infinite: Bounded, other: Bounded) -> Any:
+    """Infinity times a sum that is multiplied out, or times what may have rounded to 0."""
+    return np.isinf(infinite.size) & ((other.terms > 1) | (other.error >= other.size))
 
 
 def _keeps_grid(rule: Callable[..., Bounded]) -> Any:
@@ -98,7 +104,9 @@ class RangeBounds(Bounds):
             result.absolute = np.where(trusted, 0.0, result.absolute)
             result.unjudged = np.where(trusted, x.unjudged, result.unjudged)
         result.unjudged = either(result.unjudged, _extent(x).overflowed)
-        result.extent = Extent(np.where(exact, _extent(x).grid, 0.0))
+        # A factor that is moved inside the sum can underflow in every term.
+        factors = _extent(x).factors * np.maximum(x.terms if x.summands is None else x.summands, 1)
+        result.extent = Extent(np.where(exact, _extent(x).grid, 0.0), None, factors)
         return result
 
     def closed(self, x: Bounded) -> Bounded:
@@ -118,7 +126,7 @@ class RangeBounds(Bounds):
         result.extent = Extent(
             np.fmin(left.grid, right.grid),
             None if result.summands is not None else _peak(a) + _peak(b),
-            max(left.factors, right.factors),
+            np.maximum(left.factors, right.factors),
             large | left.overflowed | right.overflowed,
         )
         return result
@@ -128,14 +136,9 @@ class RangeBounds(Bounds):
         result, (left, right) = super().multiply(a, b), map(_extent, (a, b))
         peak, factors = _peak(a) * _peak(b), left.factors + right.factors
         # Each multiplication can lose half the least subnormal, which later factors then scale.
-        lost = factors * result.terms * self.least / 2 * peak
+        lost = factors * result.terms * self.least * peak
         result.absolute = result.absolute + np.where((a.reach != 0) & (b.reach != 0), lost, 0.0)
-        # Times infinity, a sum gives NaN if it is multiplied out, and so does a lost product.
-        unsafe = [(x.magnitude is not None) | (x.size < self.compute.min_normal) for x in (a, b)]
-        disputed = np.isinf(result.size) & (
-            np.isinf(a.size) & unsafe[1] & (b.error > 0) | np.isinf(b.size) & unsafe[0] & (a.error > 0)
-            | (result.terms > 1)
-        )  # fmt: skip
+        disputed = np.isinf(result.size) & (_may_give_nan(a, b) | _may_give_nan(b, a))
         overflows = self._overflows(peak) | left.overflowed | right.overflowed
         result.unjudged = overflows | disputed | result.unjudged
         grid = left.grid * right.grid
@@ -162,7 +165,7 @@ class RangeBounds(Bounds):
         result, extent = super().total(x, along, term), _extent(x)
         overflowed = self._overflows(along.sum(_finite(x.reach)))
         overflowed = overflowed | along.reduce(np.logical_or, extent.overflowed)
-        result.extent = Extent(along.reduce(np.fmin, extent.grid), overflowed=overflowed)
+        result.extent = Extent(along.reduce(np.fmin, extent.grid), None, extent.factors, overflowed)
         return result
 
     def running_mean(self, total: Bounded, size: Bounded) -> Bounded:

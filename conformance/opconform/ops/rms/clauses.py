@@ -134,8 +134,8 @@ def _add_bias(op: Op, scale: str, bias: str) -> None:
     @op.clause(only=narrows, large_shapes=shapes.fast_paths, large_shape_variants=4)
     def exact_results(draw: Draw) -> Call:
         """Where x or the gain is 0 no step can round, so y is the bias, and a tie goes to even."""
-        zero = draw.variant({"x": values.sprinkled(values.zeros, 0.5)}, {scale: 0})
-        return draw.call(**zero, **{bias: values.ties_of(draw.fmt("y"), values.ordinary)})
+        name, zeros = draw.variant(("x", values.sprinkled(values.zeros, 0.5)), (scale, one_of(0)))
+        return draw.call(**{name: zeros, bias: values.ties_of(draw.fmt("y"), values.ordinary)})
 
 
 def _cancelled(draw: Draw, call: Call, scale: str, bias: str | None) -> Call:

@@ -3,9 +3,12 @@
 from . import (
     alignment,
     claims,
+    dispatch,
     formula,
     front,
+    gradients,
     memory,
+    misplaced,
     mixed_types,
     paths,
     precision,
@@ -15,6 +18,8 @@ from . import (
     special,
     special_rows,
     state,
+    streaming,
+    ties,
 )
 from .kinds import Fault
 
@@ -23,11 +28,16 @@ MODULES = (
     precision,
     mixed_types,
     rounding,
+    ties,
+    gradients,
     special,
     special_rows,
     paths,
     size,
     shapes,
+    dispatch,
+    streaming,
+    misplaced,
     memory,
     alignment,
     state,
