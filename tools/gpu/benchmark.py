@@ -8,16 +8,14 @@ from typing import Any
 
 from bench.cells import OPS
 from bench.summary import summarise
-from gpu.parts import NotRun, Outcome, Part, Shell
+from gpu.parts import NotRun, Outcome, Part, Shell, continues
 from opconform import files
-
-_CONDITIONS = ("sources", "hardware", "versions", "threads", "peers")
 
 
 def merged(new: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
-    """The new report, with the old one's other ops if they were timed in the same conditions."""
+    """The new report, with the old one's other ops if it continues that one."""
     cells, probes = new["cells"], new["probes"]
-    if all(old.get(key) == new[key] for key in _CONDITIONS):
+    if continues(old, new):
         cells = [*(cell for cell in old["cells"] if cell["op"] not in probes), *cells]
         probes = old["probes"] | probes
     return new | {

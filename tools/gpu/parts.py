@@ -4,11 +4,11 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import psutil
 
@@ -36,6 +36,8 @@ class Shell:
     folder: Path
     deadline: float
     """By `time.monotonic`."""
+    stamp: Mapping[str, Any] = field(default_factory=dict)
+    """The step's."""
 
     def run(self, command: Sequence[str | Path]) -> int:
         """The exit status. At the deadline it ends the command and raises TimeoutExpired."""
@@ -75,6 +77,12 @@ class Shell:
 
 
 Part: TypeAlias = Callable[[Shell], Outcome]
+
+
+def continues(old: Mapping[str, Any], stamp: Mapping[str, Any]) -> bool:
+    """Whether a report is of an unfinished run of the same sources on the same kind of machine."""
+    same = all(old.get(key) == stamp[key] for key in ("sources", "hardware", "versions"))
+    return same and old.get("complete") is False
 
 
 def attempt(part: Part, shell: Shell) -> Outcome:

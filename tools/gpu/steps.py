@@ -12,7 +12,7 @@ from typing import Any
 import provenance
 from bench.__main__ import sources as timed_sources
 from gpu import benchmark, sanitizer, suite
-from gpu.parts import UNFINISHED, Outcome, Part, Shell, attempt
+from gpu.parts import UNFINISHED, Outcome, Part, Shell, attempt, continues
 from opconform import files
 
 FORMAT_VERSION = 1
@@ -33,7 +33,7 @@ def steps(reports: Path) -> dict[str, Step]:
     ours = [*judging, "impl/refops"]
     times = reports / "recorded/bench-cuda.json"
     return {
-        "clauses": Step(suite.clauses(), ours),
+        "clauses": Step(suite.clauses(reports / "recorded/cuda.json"), ours),
         "starters": Step(suite.starters(), [*judging, "conformance/examples"]),
         **{tool: Step(sanitizer.parts(tool), ours) for tool in sanitizer.TOOLS},
         "bench": Step(benchmark.parts(times), timed_sources("cuda"), alone=True),
@@ -41,9 +41,8 @@ def steps(reports: Path) -> dict[str, Step]:
 
 
 def _earlier(path: Path, stamp: Mapping[str, Any]) -> dict[str, Outcome]:
-    """The parts of an unfinished run of the same sources on the same kind of machine."""
     old = json.loads(path.read_bytes()) if path.exists() else {}
-    if old.get("complete") or any(old.get(key) != stamp[key] for key in stamp if key != "date"):
+    if not continues(old, stamp):
         return {}
     return {name: Outcome(**outcome) for name, outcome in old["parts"].items()}
 
@@ -66,7 +65,7 @@ def run(name: str, step: Step, reports: Path, gpu: str, seconds: float, jobs: in
     def start(part: str) -> Outcome:
         if time.monotonic() >= deadline:
             return outcomes[part]
-        return attempt(step.parts[part], Shell(reports / "gpu" / name / part, deadline))
+        return attempt(step.parts[part], Shell(reports / "gpu" / name / part, deadline, stamp))
 
     def record() -> None:
         # A machine on which nothing can run must not replace the report of one where it did.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from gpu import verdicts
 from gpu.parts import NotRun, Outcome, Part, Shell
 from opconform.cli.commands.init import NVCC
 from opconform.ops import OPS
@@ -14,10 +15,11 @@ from opconform.report.results import Report
 from opconform.spec import label
 
 OPCONFORM = (sys.executable, "-m", "opconform")
+_RESULTS = "results.json"
 
 
 def judge(shell: Shell, port: str, options: Sequence[str], under: Sequence[str] = ()) -> Outcome:
-    path = shell.folder / "results.json"
+    path = shell.folder / _RESULTS
     code = shell.run([*under, *OPCONFORM, "run", "--port", port, "--json", path, *options])
     if not path.exists():
         raise NotRun(shell.last_line())
@@ -29,7 +31,7 @@ def judge(shell: Shell, port: str, options: Sequence[str], under: Sequence[str] 
     results = [result for result in report.results if result.op in report.declaration.ops]
     counts = Counter(f"not run: {r.reason}" if r.status == "not_run" else r.status for r in results)
     failures = [
-        f"{result.clause} [{label(result.dtypes)}]: {result.diagnosis or result.kind}"
+        f"{result.clause} [{label(result.dtypes)}]: {' '.join(result.failure[-1:])}"
         for result in results
         if result.status == "failed"
     ]
@@ -40,12 +42,17 @@ def judge(shell: Shell, port: str, options: Sequence[str], under: Sequence[str] 
     return Outcome("passed", "", dict(counts))
 
 
-def clauses() -> dict[str, Part]:
-    ports = {"kernels": "refops.cuda", "front": "gpu.ports.front"}
+def _kernels(shell: Shell, op: str, report: Path) -> Outcome:
+    outcome = judge(shell, "refops.cuda", ["--op", op, "--complete"])
+    verdicts.add(Report.read(shell.folder / _RESULTS), shell.stamp, report)
+    return outcome
+
+
+def clauses(report: Path) -> dict[str, Part]:
+    front = partial(judge, port="gpu.ports.front")
     return {
-        f"{name}.{op}": partial(judge, port=port, options=["--op", op, "--complete"])
-        for name, port in ports.items()
-        for op in OPS
+        **{f"kernels.{op}": partial(_kernels, op=op, report=report) for op in OPS},
+        **{f"front.{op}": partial(front, options=["--op", op, "--complete"]) for op in OPS},
     }
 
 

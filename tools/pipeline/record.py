@@ -6,12 +6,15 @@ from pathlib import Path
 import provenance
 from opconform import files
 from opconform.report.coverage.model import Coverage
+from opconform.report.results import Report
+from peer_record import packed
 from pipeline import COVERAGE, REPORTS, RUN, plan, text
 
 RECORDED = REPORTS / "recorded"
 SUMMARY = provenance.ROOT / "docs/coverage-summary.md"
+GPU_RESULTS = plan.results("cuda")
 KEPT = [
-    plan.results("cuda"),
+    GPU_RESULTS,
     *(
         REPORTS / f"{name}.json"
         for name in ("peers", "evidence", "mutation", "bench", "bench-cuda")
@@ -60,13 +63,22 @@ def summary() -> str:
     return "\n".join(lines) + "\n"
 
 
+def contents(source: Path) -> bytes:
+    if source == RUN:
+        return summary().encode()
+    if source == GPU_RESULTS:
+        report = json.loads(source.read_bytes()) | packed(Report.read(source))
+        return json.dumps(report, indent=1).encode() + b"\n"
+    return source.read_bytes()
+
+
 def main() -> None:
     for source, target in {**{path: RECORDED / path.name for path in KEPT}, RUN: SUMMARY}.items():
         name = target.relative_to(provenance.ROOT)
         if why := objection(source):
             print(f"Left {name} as it is. Of {source.relative_to(provenance.ROOT)}: {why}.")
         else:
-            files.write(target, summary().encode() if source == RUN else source.read_bytes())
+            files.write(target, contents(source))
             print(f"Wrote {name}.")
 
 

@@ -35,6 +35,9 @@ class Record:
             raise UsageError(f"{self.path} has no {key!r}")
         return self.data[key]
 
+    def verdicts(self) -> Report:
+        return unpacked(self.data) if "counts" in self.data else Report.read(self.path)
+
 
 @dataclass(frozen=True)
 class Reports:
@@ -53,7 +56,7 @@ class Reports:
 
     def _implementation(self, key: str, name: str) -> Run:
         found = self._found(f"results/{key}.json", f"recorded/{key}.json")
-        runs = [Run(name, Report.read(record.path), record.stale) for record in found]
+        runs = [Run(name, record.verdicts(), record.stale) for record in found]
         # A machine with no GPU reports that nothing ran, which must not hide a recorded result.
         ran = (run for run in runs if overall(run.results) != "not_run")
         return next(ran, runs[0] if runs else Run(name))

@@ -14,8 +14,14 @@ import pytest
 
 import provenance
 from gpu import __main__ as command
-from gpu import benchmark, sanitizer, steps, suite
+from gpu import benchmark, sanitizer, steps, suite, verdicts
 from gpu.parts import NotRun, Outcome, Shell, attempt
+from opconform.judging.verdicts import Result
+from opconform.ops import OPS
+from opconform.ports.declaration import Declaration
+from opconform.report.results import Report
+from pipeline import record
+from sitegen.reports import Reports
 
 ONE = ["--op", "clamp", "--dtype", "fp32"]
 CLEAN = "ERROR SUMMARY: 0 errors"
@@ -195,12 +201,12 @@ def test_bad_arguments_are_refused(run, capsys, options):
 
 
 def test_the_times_of_each_op_add_up_to_one_report():
-    def timed(op, threads=8):
+    def timed(op, machine="same"):
         cell = {"op": op, "dtype": "fp32", "shape_name": "large", "ceiling_share": 1}
         cell["speedup"] = 0.5 if op == "clamp" else 2
-        conditions = dict.fromkeys(["sources", "hardware", "versions", "peers"], "same")
+        conditions = dict.fromkeys(["sources", "hardware", "versions"], machine)
         times = {"cells": [cell], "probes": {op: {"synchronises": False}}}
-        return {**conditions, **times, "threads": threads, "device": "cuda"}
+        return {**conditions, **times, "threads": 8, "device": "cuda"}
 
     report = {}
     for op in ["cast", *benchmark.OPS]:
@@ -210,7 +216,32 @@ def test_the_times_of_each_op_add_up_to_one_report():
     assert [cell["op"] for cell in report["cells"]] == list(benchmark.OPS)
     worst = next(target for target in report["summary"] if target["name"] == "Worst cell")
     assert (worst["value"], worst["met"]) == (0.5, False)
-    assert list(benchmark.merged(timed("cast", threads=4), report)["probes"]) == ["cast"]
+    for old in (report, benchmark.merged(timed("clamp", "another"), {})):
+        assert list(benchmark.merged(timed("cast"), old)["probes"]) == ["cast"]
+
+
+def test_the_verdicts_on_each_op_add_up_to_the_sites_column(tmp_path, monkeypatch):
+    def report(op):
+        status = "failed" if op == "cast" else "passed"
+        results = [Result(op, f"{op}.formula", ["fp32"], status)]
+        return Report("port", Declaration("kernel", list(OPS), "H100"), 0, "default", results)
+
+    def shown():
+        run = next(run for run in Reports(tmp_path).implementations if run.name == "CUDA")
+        return sorted((result.op, result.status) for result in run.results)
+
+    path, stamp = tmp_path / "reports/recorded/cuda.json", provenance.stamp([], root=tmp_path)
+    for op in ["cast", *OPS]:
+        verdicts.add(report(op), stamp, path)
+    assert shown() == sorted((op, "failed" if op == "cast" else "passed") for op in OPS)
+    recorded = json.loads(path.read_bytes())
+    assert (recorded["complete"], len(recorded["results"])) == (True, 1)
+
+    # `make record` keeps the results of `make conformance` in the same form.
+    monkeypatch.setattr(record, "GPU_RESULTS", tmp_path / "cuda.json")
+    report("clamp").write(record.GPU_RESULTS)
+    path.write_bytes(record.contents(record.GPU_RESULTS))
+    assert (shown(), json.loads(path.read_bytes())["results"]) == ([("clamp", "passed")], [])
 
 
 def test_with_no_gpu_every_step_says_not_run(tmp_path):

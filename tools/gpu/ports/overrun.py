@@ -11,6 +11,7 @@ def self_check() -> None:
     unpooled.self_check()
     import cupy
 
-    short, copy = cupy.zeros(1024, "float32"), cupy.empty(1025, "float32")
+    # Allocations start at multiples of 256 bytes, so the extra element belongs to none.
+    short, copy = cupy.zeros(1000, "float32"), cupy.empty(1001, "float32")
     refops.cuda.cast(cupy.ndarray(copy.shape, copy.dtype, short.data), copy)
     cupy.cuda.runtime.deviceSynchronize()

@@ -29,8 +29,8 @@ class Device(contextlib.nullcontext):
 class ndarray:
     device = Device()
 
-    def __init__(self, shape, dtype, memptr):
-        self.data, self.host = memptr, np.ndarray(shape, dtype, memptr.memory)
+    def __init__(self, shape, dtype, memptr, strides=None):
+        self.data, self.host = memptr, np.ndarray(shape, dtype, memptr.memory, 0, strides)
 
     def __getattr__(self, name):
         if name not in ("shape", "dtype", "size", "ndim", "itemsize", "nbytes", "flags", "strides"):
