@@ -2,39 +2,33 @@
 
 import ast
 import inspect
-import math
 import sys
 
 from catalogue import FAULTS
-from opconform.numerics import bounds
 from opconform.ports.header import prototype
+from opconform.report import accuracy, notation
+from opconform.report.typesetting import MathML
 from opconform.spec import Arg, Clause, Op, label
 from refops import scalar
 from sitegen.example import example
 from sitegen.reports import Reports
 from sitegen.text import render
 
-_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-
-
-def _power(value: float) -> str:
-    return "2" + str(round(math.log2(value))).translate(_RAISED)
-
 
 def _type(op: Op, arg: Arg) -> str:
-    dtype = "fp32" if arg.role == "scalar" else str(arg.typed)
-    if arg.role != "scalar" and isinstance(arg.typed, int):
-        dtype = "T" + (f"({op.type_names[arg.typed]})" if len(op.type_names) > 1 else "")
+    dtype = notation.type_parameter(op, arg.typed) if isinstance(arg.typed, int) else arg.typed
     return f"{dtype} [{' × '.join(arg.axes)}]" if arg.axes else f"{dtype} ({arg.role})"
 
 
 def _scope(clause: Clause) -> str:
-    """The dtypes that a clause is for, or those that it is not for, whichever is shorter."""
+    """The dtypes that a clause is tested in, or where those are many, the few that it is not."""
     inside = [label(dtypes) for dtypes in clause.op.dtypes if clause.only(dtypes)]
     outside = [label(dtypes) for dtypes in clause.op.dtypes if not clause.only(dtypes)]
-    if len(outside) < len(inside):
-        return f"Not in {', '.join(outside)}." if outside else ""
-    return f"In {', '.join(inside)}."
+    if not outside:
+        return ""
+    if len(inside) > max(len(outside), 3):
+        return f"Tested unless T is {' or '.join(outside)}."
+    return f"Tested where T is {' or '.join(inside)}."
 
 
 def reference_code(op: Op) -> str:
@@ -60,7 +54,8 @@ def page(op: Op, reports: Reports) -> str:
         reference_code=reference_code(op),
         faults=[fault for fault in FAULTS if fault.op == op.name],
         diagnoses=dict.fromkeys(each.sentence.format(dtype="16 bits") for each in op.diagnoses),
-        bounds=bounds,
-        power=_power,
+        equations=notation.equations(op, MathML()),
+        indices=notation.legend(op),
+        accuracy=accuracy,
         scope=_scope,
     )

@@ -3,7 +3,6 @@
 Text from a report or a source file goes only into those blocks, where Markdown does not look at it.
 """
 
-import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -11,7 +10,6 @@ from types import ModuleType
 from typing import Any
 
 import pygments
-from latex2mathml.converter import convert
 from markupsafe import Markup, escape
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
@@ -62,21 +60,6 @@ def source(code: str, language: str) -> Markup:
     )
 
 
-_NAME = re.compile(r"\\(?:text|mathrm)\{.*?\}|\\[A-Za-z]+|([A-Za-z]{2,})")
-
-
-def formula(lines: str) -> Markup:
-    """MathML for lines of align*, in which a run of letters is one name."""
-    # LaTeX has no identifier of several letters, so each goes through the converter as text.
-    marked = _NAME.sub(lambda found: rf"\text{{@{found[1]}}}" if found[1] else found[0], lines)
-    rows = r" \\ ".join(marked.splitlines())
-    mathml = convert(rf"\begin{{align*}} {rows} \end{{align*}}", display="block")
-    mathml = re.sub(r"<mtext>@(\w+)</mtext>", r"<mi>\1</mi>", mathml)
-    # As operators, the bars of an absolute value would get a space on each side.
-    mathml = re.sub(r"<mo[^>]*>&#x0007C;</mo>", "<mi>|</mi>", mathml)
-    return embedded(f'<div class="formula">{mathml}</div>')
-
-
-_HELPERS = (clause_url, embedded, formula, grouped, html.first_dtypes, source)
+_HELPERS = (clause_url, embedded, grouped, html.first_dtypes, source)
 _NAMES = {**html.TEMPLATES.names, "OPS": OPS} | {helper.__name__: helper for helper in _HELPERS}
 render = Templates(_NAMES, [Path(__file__).with_name("templates")], _as_text).render

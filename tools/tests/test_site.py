@@ -11,6 +11,7 @@ from dataclasses import asdict
 from html import unescape
 from html.parser import HTMLParser
 from urllib.parse import unquote, urljoin, urlsplit
+from xml.etree import ElementTree
 
 import msgspec
 import pytest
@@ -217,12 +218,11 @@ def test_formulas_render(page):
     assert above["y"] + above["height"] <= below["y"]
 
 
-def test_no_formula_keeps_any_latex(site):
+def test_each_formula_is_well_formed(site):
     for op in OPS:
         text = (site / f"generated/ops/{op}.html").read_text(encoding="utf-8")
-        formulas = [part.partition("</math>")[0] for part in text.split("<math")[1:]]
-        assert len(formulas) == 1 + bool(OPS[op].bound)
-        assert not set("\\@{") & set("".join(formulas))
+        formula = ElementTree.fromstring(text[text.index("<math") : text.index("</math>") + 7])
+        assert {arg.name for arg in OPS[op].operands} <= {mi.text for mi in formula.iter("mi")}
 
 
 @pytest.mark.parametrize(

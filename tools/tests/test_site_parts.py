@@ -19,7 +19,6 @@ from sitegen.__main__ import generated, main
 from sitegen.example import example
 from sitegen.peers import CAUSES, UNEXPLAINED, cause
 from sitegen.reports import Reports
-from sitegen.text import formula
 
 
 def words(blocks):
@@ -31,10 +30,14 @@ def write_run(path, status, **declared):
     Report("port", Declaration("kernel", ["clamp"], **declared), 0, "default", results).write(path)
 
 
-def test_a_run_of_letters_is_one_identifier():
-    mathml = formula(r"dx_j &= \gamma(n) \cdot gamma \text{ if then } 2u")
-    assert re.findall(r"<mi>(.*?)</mi>", unescape(mathml)) == ["dx", "j", "γ", "n", "gamma", "u"]
-    assert "if then" in words(mathml)
+def test_a_sentence_lands_only_on_an_op_that_it_fits(tmp_path):
+    def page(op):
+        return words(ops.page(OPS[op], Reports(tmp_path)))
+
+    threshold = page("threshold_u8")
+    assert "any NaN will do" in page("clamp")
+    assert "any NaN will do" not in threshold
+    assert "rounded to x's dtype. Tested where T is fp16 or bf16." in threshold
 
 
 def test_the_example_shows_what_the_oracle_allows():

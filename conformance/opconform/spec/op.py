@@ -255,11 +255,16 @@ class Op:
     def _switches(self) -> list[Arg]:
         return [a for a in self.operands if a.optional or (a.typed is BOOL and not a.axes)]
 
-    def _steps(self, dtypes: Dtypes) -> list[Term]:
-        choices = [(None, ...) if arg.axes else (False, True) for arg in self._switches]
+    @cached_property
+    def cases(self) -> list[Args]:
+        """Each way to give (`...`) or leave out the optional inputs, and to set the booleans."""
+        choices = [(..., None) if arg.axes else (True, False) for arg in self._switches]
         names = [arg.name for arg in self._switches]
-        cases = (dict(zip(names, each, strict=True)) for each in itertools.product(*choices))
-        return list(steps(term for args in cases for term in self.terms(dtypes, args).values()))
+        return [dict(zip(names, each, strict=True)) for each in itertools.product(*choices)]
+
+    def _steps(self, dtypes: Dtypes) -> list[Term]:
+        terms = (term for args in self.cases for term in self.terms(dtypes, args).values())
+        return list(steps(terms))
 
     def _check_arguments(self) -> None:
         if not (self.name.isidentifier() and self.name.isascii() and self.name.islower()):
