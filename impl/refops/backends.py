@@ -36,4 +36,5 @@ def _load(op: str, backend: str | None, device: str) -> SimpleNamespace:
         raise Error(f"{op}: backend {name!r} cannot run: {reason}") from reason
     if _DEVICES[name] != kind:
         raise Error(f"{op}: backend {name!r} cannot take arrays that are on {device}")
-    return SimpleNamespace(**{each: getattr(port, each).unchecked for each in PARAMETERS})
+    present = filter(vars(port).__contains__, PARAMETERS)
+    return SimpleNamespace(**{each: getattr(port, each).unchecked for each in present})

@@ -114,6 +114,19 @@ def scalar(op: str, name: str, value: float | Watched) -> float:
         raise Error(f"{op}: {name} is too large for a float") from None
 
 
+def boolean(op: str, name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise mismatch(op, name, "type", value.__class__.__name__, "a bool")
+    return bool(value)
+
+
+def in_range(op: str, name: str, indices: Array, size: int) -> None:
+    """Every index is one of an axis of that size. On a GPU this waits for the indices."""
+    if int(indices.view(np.uint64).max()) >= size:  # so a negative one is large
+        wrong = indices[(indices < 0) | (indices >= size)][0]
+        raise mismatch(op, name, "the index", int(wrong), f"0 to {size - 1}")
+
+
 def one_of(op: str, name: str, value: Any, dtypes: Collection[DType]) -> DType:
     """One of `dtypes`, from anything that NumPy takes for a dtype."""
     try:

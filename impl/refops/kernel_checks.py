@@ -8,8 +8,9 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from refops.checks import Shape, mismatch, scalar
-from refops.prototypes import ANY_SHAPE, PARAMETERS
+from refops.checks import Shape, boolean, in_range, mismatch, scalar
+from refops.dtypes import INT64
+from refops.prototypes import ANY_SHAPE, CONSTRAINTS, PARAMETERS
 from refops.tensor import Error
 
 P = ParamSpec("P")
@@ -26,8 +27,8 @@ def numpy_address(array: Any) -> int:
 def checked(kernel: Callable[P, None], address: Address = numpy_address) -> Callable[P, None]:
     """The kernel of the op that it is named after, which a refused call never reaches.
 
-    It gets plain arrays, and scalars as floats that FP32 holds. Its attribute `unchecked` is the
-    kernel itself, for a caller that has made the checks.
+    It gets plain arrays, bools, and scalars as floats that FP32 holds. Its attribute `unchecked` is
+    the kernel itself, for a caller that has made the checks.
     """
     op, signature = kernel.__name__, inspect.signature(kernel)
     count, run = len(PARAMETERS[op]), typing.cast(Callable[..., None], kernel)
@@ -35,20 +36,24 @@ def checked(kernel: Callable[P, None], address: Address = numpy_address) -> Call
     @functools.wraps(kernel)
     def call(*args: Any, **named: Any) -> None:
         if named or len(args) != count:
-            args = signature.bind(*args, **named).args
-        run(*_check(op, args, address))
+            bound = signature.bind(*args, **named)
+            args = bound.args
+            named = {name: boolean(op, name, value) for name, value in bound.kwargs.items()}
+        run(*_check(op, args, address), **named)
 
     vars(call)["unchecked"] = kernel
     return call
 
 
 def _check(op: str, args: tuple[Any, ...], address: Address) -> list[Any]:
-    values, shapes, extents = [], [], []
-    for (name, axes, is_dtype, written, optional, may_be), value in zip(
+    values, shapes, extents, indices = [], [], [], []
+    for (name, axes, role, optional, may_be, below), value in zip(
         PARAMETERS[op], args, strict=True
     ):
-        if not axes:
-            value = np.dtype(value) if is_dtype else scalar(op, name, value)
+        if role == "dtype":
+            value = np.dtype(value)
+        elif not axes:
+            value = (boolean if role == "bool" else scalar)(op, name, value)
         elif value is not None or not optional:
             if isinstance(value, np.ndarray):
                 value = np.asarray(value)  # a subclass may index in its own way
@@ -58,11 +63,16 @@ def _check(op: str, args: tuple[Any, ...], address: Address) -> list[Any]:
                 raise TypeError(f"{op}: {name}: {error}") from None
             shapes.append((name, axes, value.shape))
             if value.size:
-                _check_layout(op, name, value, start, written)
-                extents.append((start, start + value.nbytes, name, written, may_be))
+                _check_layout(op, name, value, start, role == "out")
+                extents.append((start, start + value.nbytes, name, role == "out", may_be))
+            if below and value.dtype == INT64:  # the kernel declines any other
+                indices.append((name, value, below))
         values.append(value)
-    _check_shapes(op, *shapes)
+    sizes = check_shapes(op, *shapes)
     _check_overlap(op, extents)
+    for name, array, axis in indices:
+        if all(sizes.values()):  # otherwise the kernel does nothing
+            in_range(op, name, array, sizes[axis])
     return values
 
 
@@ -85,8 +95,8 @@ def _check_layout(op: str, name: str, array: Any, start: int, written: bool) -> 
 
 
 @functools.lru_cache(1024)
-def _check_shapes(op: str, *arrays: tuple[str, tuple[str, ...], Shape]) -> None:
-    """The first array with an axis sets its size."""
+def check_shapes(op: str, *arrays: tuple[str, tuple[str, ...], Shape]) -> dict[str, Any]:
+    """The size of each axis, which the first array with that axis sets."""
     sizes: dict[str, Any] = {}
     for name, axes, shape in arrays:
         if axes == ANY_SHAPE:
@@ -97,3 +107,9 @@ def _check_shapes(op: str, *arrays: tuple[str, tuple[str, ...], Shape]) -> None:
             expected = f"({', '.join(axes)})"
         if shape != expected:
             raise mismatch(op, name, "shape", shape, expected)
+    if op in CONSTRAINTS and all(sizes.values()):
+        blamed, expected, holds = CONSTRAINTS[op]
+        if not holds(sizes):
+            shape = next(shape for name, _, shape in arrays if name == blamed)
+            raise mismatch(op, blamed, "shape", shape, expected)
+    return sizes

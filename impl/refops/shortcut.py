@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
+from refops.prototypes import PARAMETERS
 from refops.tensor import CPU
 
 P = ParamSpec("P")
@@ -15,12 +16,17 @@ DONE, DECLINED, UNKNOWN, _NOT_CONNECTED = range(4)
 def with_shortcut(op: Callable[P, None]) -> Callable[P, None]:
     """`op` gets the calls that `refops.jit.shortcut` does not complete.
 
-    It is an op of the front, whose only keyword is `backend`, or a checked JIT kernel.
+    It is an op of the front, or a checked JIT kernel.
     """
+    if any(parameter.below for parameter in PARAMETERS.get(op.__name__, ())):
+        return op  # the shortcut would not check the indices
     attempt: Callable[[tuple[Any, ...]], int] = _not_connected
     shortcuts: list[Any] = []  # several threads may connect at once, and all use the first
     spec = inspect.getfullargspec(inspect.unwrap(op))
-    names, on_jit = dict(enumerate(spec.args)), dict.fromkeys(spec.kwonlyargs, "jit")
+    names, on_jit = (
+        dict(enumerate(spec.args)),
+        {"backend": "jit"} if "backend" in spec.kwonlyargs else {},
+    )
 
     @functools.wraps(op)
     def public(*args: Any, **named: Any) -> None:

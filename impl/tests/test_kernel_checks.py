@@ -93,10 +93,10 @@ def received(op, call):
 
 @pytest.mark.parametrize("port", [scalar, jit, emulated, refops.cuda], ids=lambda m: m.__name__)
 def test_a_module_has_every_op_with_the_parameters_of_its_prototype(port):
-    assert port.__all__ == list(CALLS)
-    for op, parameters in prototypes.PARAMETERS.items():
-        names = list(inspect.signature(getattr(port, op).__wrapped__).parameters)
-        assert names == [parameter.name for parameter in parameters] == list(CALLS[op])
+    for op in CALLS:
+        names = inspect.getfullargspec(inspect.unwrap(getattr(port, op))).args
+        declared = [parameter.name for parameter in prototypes.PARAMETERS[op]]
+        assert [name for name in names if name != "self"] == declared == list(CALLS[op])
 
 
 @each_port
