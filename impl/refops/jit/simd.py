@@ -135,17 +135,53 @@ def sqrt(typing: Any, lanes: Any) -> Definition:
     return lanes(lanes), emit
 
 
+def _greater(b: Builder, left: Value, right: Value) -> Value:
+    return b.select(b.fcmp_ordered(">", left, right), left, right)
+
+
 @intrinsic
-def total(typing: Any, lanes: Any) -> Definition:
-    """The sum of the lanes, in every lane."""
+def maximum(typing: Any, left: Any, right: Any) -> Definition:
+    """In each lane the greater, and `right` with a NaN on either side."""
+    lanes = _lanes_among(left, right)
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        v = args[0]
-        for bit in reversed(range(LANES.bit_length() - 1)):
-            v = b.fadd(v, b.shuffle_vector(v, v, I32([k ^ 1 << bit for k in range(LANES)])))
-        return v
+        pairs = zip(args, signature.args, strict=True)
+        return _greater(b, *(_as_lanes(context, b, *pair, lanes) for pair in pairs))
 
-    return lanes(lanes), emit
+    return lanes(left, right), emit
+
+
+def _across_lanes(combine: Callable[[Builder, Value, Value], Value]) -> Any:
+    def define(typing: Any, lanes: Any) -> Definition:
+        def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+            v = args[0]
+            for bit in reversed(range(LANES.bit_length() - 1)):
+                partners = I32([k ^ 1 << bit for k in range(LANES)])
+                v = combine(b, v, b.shuffle_vector(v, v, partners))
+            return v
+
+        return lanes(lanes), emit
+
+    return intrinsic(define)
+
+
+total = _across_lanes(lambda b, left, right: b.fadd(left, right))
+"""The sum of the lanes, in every lane."""
+greatest = _across_lanes(_greater)
+"""The maximum of the lanes, in every lane. No lane may be NaN."""
+
+
+@intrinsic
+def padded(typing: Any, lanes: Any, count: Any, padding: Any) -> Definition:
+    """The first `count` lanes, and the number `padding` in the rest."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        v, count = args[:2]
+        rest = _as_lanes(context, b, args[2], padding, lanes)
+        is_whole = b.icmp_signed(">=", count, _LONG(LANES))
+        return b.select(is_whole, v, b.select(_first(b, count), v, rest))
+
+    return lanes(lanes, types.int64, padding), emit
 
 
 @intrinsic
