@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from native import judged
-from opconform.ports import isolated
+from opconform.ports import processes
 
 WITHOUT_POSIX = """
 import os, select, signal, sys
@@ -56,7 +56,7 @@ def test_all_but_running_a_port_works_without_posix(tmp_path):
 
 
 def test_on_macos_a_port_is_started_and_restarted_without_a_fork(tmp_path, monkeypatch):
-    monkeypatch.setattr(isolated, "WORKER", (sys.executable, "-c", AS_MACOS))
+    monkeypatch.setattr(processes, "command", lambda _, *a: [sys.executable, "-c", AS_MACOS, *a])
     (tmp_path / "port.py").write_text(
         "import os\nSLOW = True\n"
         "def mul_inplace(y, x):\n    if y.shape == (0, 8): os.abort()\n    y *= x\n"

@@ -46,12 +46,14 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    own_process = argv is None
     argv = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with default_mode():
             given = _parse(argv)
+            given.own_process = own_process
             code = int(given.main(given))
         sys.stdout.flush()
     except UsageError as error:

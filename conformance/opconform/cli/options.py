@@ -31,7 +31,14 @@ def _seed(text: str) -> int:
     return int(text)
 
 
+def _count(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
 _seconds.__name__, _seed.__name__ = "positive number", "non-negative integer"
+_count.__name__ = "positive integer"
 
 
 def add_port(add: Add, required: bool = True) -> None:
@@ -117,6 +124,11 @@ def add_run(add: Add, port_required: bool = True) -> None:
         metavar="DIR",
         help=f"where failing inputs are saved (default {FAILURES})",
     )
+
+
+def add_jobs(add: Add) -> None:
+    help = "processes of the port at once (default: one for each core, and one for a GPU port)"
+    add("--jobs", "-j", type=_count, metavar="N", help=help)
 
 
 def resolve(options: Any) -> None:

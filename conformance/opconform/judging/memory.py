@@ -40,10 +40,14 @@ def shortage(prop: Property) -> str:
         )
 
     needed = 1.25 * max(held(case.shape) for case in prop.listed) / 2**30
-    free = max(min([psutil.virtual_memory().available, *_left_in_cgroups()]), 0) / 2**30
+    free = free_bytes() / 2**30
     if needed <= free:
         return ""
     return f"needs {needed:.3g} GiB of memory, and {free:.3g} GiB is free"
+
+
+def free_bytes() -> int:
+    return int(max(min([psutil.virtual_memory().available, *_left_in_cgroups()]), 0))
 
 
 def _left_in_cgroups() -> Iterator[int]:

@@ -94,8 +94,8 @@ class Runner:
             return "not_implemented", "not implemented"
         if declaration.unavailable:
             return "unavailable", declaration.unavailable
-        if len(self._hung[op]) >= HUNG_CLAUSES:
-            return "hung", f"the op hung in {' and '.join(sorted(self._hung[op]))}"
+        if reason := hung_reason(self._hung[op]):
+            return "hung", reason
         if not prop.listed:
             return "declared", f"its inputs are {_why_left_out(prop)}"
         self.port.arena.reserve(0)  # gives back the memory of a large call
@@ -253,6 +253,11 @@ class Runner:
                 notes.append(f"The input was not saved: {str(error) or 'memory ran short'}")
         result.failure, result.diagnosis = [*failure.lines(), *notes], failure.key
         result.status, result.kind = "failed", failure.violation.kind
+
+
+def hung_reason(hung: set[str]) -> str:
+    """Why an op is given up after hanging in these clauses, if it is."""
+    return f"the op hung in {' and '.join(sorted(hung))}" if len(hung) >= HUNG_CLAUSES else ""
 
 
 def _what_was_left_out(prop: Property, trial: _Trial, aligned: bool) -> str:

@@ -5,12 +5,11 @@ import json
 import os
 import select
 import signal
-import subprocess
-import sys
 import time
 
 from opconform.errors import UsageError
 from opconform.ops import SPEC_FILES
+from opconform.ports import processes
 from opconform.ports.concurrent import MOST_SECONDS
 from opconform.ports.declaration import Declaration
 from opconform.ports.messages import Message, send
@@ -19,19 +18,19 @@ IMPORT_SECONDS = 60.0
 EXIT_SECONDS = 5.0
 FLOOD_BYTES = 2**28
 """Of output in one call."""
+WORKER = "opconform.ports.worker"
 _KEPT_OUTPUT = 2000
 
 
-def command(source: str, *fds: int) -> list[str]:
-    """Starts a worker that knows the same ops as this process."""
-    specs = json.dumps(list(map(str, SPEC_FILES)))
-    return [sys.executable, "-P", "-m", "opconform.ports.worker", source, specs, *map(str, fds)]
+def arguments(source: str, *fds: int) -> list[str]:
+    """For a worker that knows the same ops as this process."""
+    return [source, json.dumps(list(map(str, SPEC_FILES))), *map(str, fds)]
 
 
 class Isolated:
     def __init__(self, source: str, arena: int, timeout: float) -> None:
         self.source, self.arena, self.timeout = source, arena, timeout
-        self.process: subprocess.Popen[bytes] | None = None
+        self.process: processes.Process | None = None
         self.serving = False
         try:
             greeting = self._start()
@@ -94,20 +93,17 @@ class Isolated:
         self.pipes = [self.control, self.unread, self.requests, self.replies, self.output]
         self.pending = bytearray()
         fds = (control, self.unread, replies, self.arena)
-        self.process = subprocess.Popen(
-            command(self.source, *fds),
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            pass_fds=fds,
-            start_new_session=True,
+        self.process = processes.start(
+            WORKER, *arguments(self.source, *fds), fds=fds, output=output
         )
+        processes.forbid_forks()  # from here on this process holds calls and their answers
         for fd in (control, replies, output):
             os.close(fd)
 
     def _kill(self) -> None:
         if self.process is not None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(self.process.pid, signal.SIGKILL)  # a fork may have no group yet
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
             for fd in self.pipes:
@@ -142,19 +138,11 @@ class Isolated:
             message["message"] += _last_words(tail)
         if "died" not in message:
             return message
-        code = message["died"]
-        how = f"ended its process with exit({code})" if code >= 0 else f"died of {_signal(-code)}"
-        return {"raised": "crash", "message": how + _last_words(tail)}
+        return {"raised": "crash", "message": processes.ending(message["died"]) + _last_words(tail)}
 
     def _ended(self, kind: str, message: str, tail: bytes = b"") -> Message:
         self._kill()
         return {"raised": kind, "message": message + _last_words(tail)}
-
-
-def _signal(number: int) -> str:
-    name = signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
-    hint = ", as from a read or write outside its arrays" if number == signal.SIGSEGV else ""
-    return name + hint
 
 
 def _last_words(tail: bytes) -> str:

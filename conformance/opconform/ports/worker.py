@@ -24,8 +24,9 @@ from opconform.importing import describe
 from opconform.numerics.fp_mode import default_mode
 from opconform.ops import load_spec
 from opconform.ports.executor import Executor, load
-from opconform.ports.isolated import command
+from opconform.ports.isolated import WORKER, arguments
 from opconform.ports.messages import send
+from opconform.ports.processes import command
 
 _LIBC = ctypes.CDLL(None)
 
@@ -63,7 +64,7 @@ def _start_child(source: str, *fds: int) -> int:
     if sys.platform == "darwin":
         for fd in fds:
             os.set_inheritable(fd, True)
-        return os.posix_spawn(sys.executable, command(source, *fds), os.environ)
+        return os.posix_spawn(sys.executable, command(WORKER, *arguments(source, *fds)), os.environ)
     if child := os.fork():
         return child
     signal.set_wakeup_fd(-1)

@@ -23,7 +23,7 @@ _FOLDER = Path("reports/coverage")
 
 
 def configure(parser: ArgumentParser) -> None:
-    run.configure(parser)
+    options.add_run(parser.add_argument)
     parser.add_argument(
         "-o",
         "--output",
@@ -118,7 +118,7 @@ def main(given: Namespace) -> int:
         watcher = _Watcher(Path(prefix), given.root.resolve(), given.output)
         # The porter's own .gcda files are neither read nor changed.
         os.environ.update(GCOV_PREFIX=prefix, GCOV_PREFIX_STRIP="0")
-        code = run.main(given, watcher.verdicts)
+        code = run.serially(given, watcher.verdicts)
     coverage = watcher.coverage
     _check_outputs(given.output, coverage.files)  # again, for what appeared meanwhile
     index = standalone.write(coverage, watcher.root, given.output, f"Coverage of {given.port}")
