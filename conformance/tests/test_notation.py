@@ -40,6 +40,7 @@ def test_named_terms_are_equations_of_their_own():
     [
         (lambda x, a, b: x - (a - b), "x[i] − (a − b)"),
         (lambda x, a, b: x + (a - b), "x[i] + a − b"),
+        (lambda x, a, b: x / a * b, "(x[i] / a)·b"),
         (lambda x, a, b: x / (a * b), "x[i] / (a·b)"),
         (lambda x, a, b: (x + a) ** 2 * -b, "(x[i] + a)²·(−b)"),
         (lambda x, a, b: (-x) ** 2 - -0.5, "(−x[i])² − (−0.5)"),

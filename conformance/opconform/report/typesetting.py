@@ -22,6 +22,7 @@ class Rank(IntEnum):
     SUM = 3
     NEGATION = 4
     REDUCTION = 5
+    """It would seem to take in a factor on its right, as Σ and a slash do."""
     PRODUCT = 6
     POWER = 7
     ATOM = 8
@@ -73,7 +74,7 @@ class Text:
         return Written(self.at_least(Rank.ATOM, x) + raised(exponent), Rank.POWER)
 
     def fraction(self, a: Written, b: Written) -> Written:
-        return self.infix(a, "/", b, Rank.PRODUCT, Rank.NEGATION, Rank.POWER)
+        return self.infix(a, "/", b, Rank.REDUCTION, Rank.REDUCTION, Rank.POWER)
 
     def root(self, x: Written) -> Written:
         return self.call("√", x)
