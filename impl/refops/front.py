@@ -1,7 +1,10 @@
 """The public ops. Each checks its arguments, then resizes its outputs, then runs a kernel."""
 
+from collections.abc import Callable
+
 from numpy.typing import DTypeLike
 
+from refops import shortcut
 from refops.backends import choose
 from refops.checks import (
     alike,
@@ -24,8 +27,19 @@ from refops.dtypes import (
     Array,
     Matrix,
 )
-from refops.shortcut import with_shortcut
+from refops.shortcut import P
 from refops.tensor import Tensor
+
+
+def _connect() -> object:
+    """Numba is imported only when an op is called on the CPU."""
+    from refops.jit.shortcut import Shortcut
+
+    return Shortcut()
+
+
+def with_shortcut(op: Callable[P, None]) -> Callable[P, None]:
+    return shortcut.with_shortcut(op, _connect)
 
 
 @with_shortcut

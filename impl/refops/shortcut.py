@@ -12,8 +12,8 @@ P = ParamSpec("P")
 DONE, DECLINED, UNKNOWN, _NOT_CONNECTED = range(4)
 
 
-def with_shortcut(op: Callable[P, None]) -> Callable[P, None]:
-    """`op` gets the calls that `refops.jit.shortcut` does not complete.
+def with_shortcut(op: Callable[P, None], connect: Callable[[], Any]) -> Callable[P, None]:
+    """`op` gets the calls that the `Shortcut` which `connect` makes does not complete.
 
     It is an op of the front, whose only keyword is `backend`, or a checked JIT kernel.
     """
@@ -35,9 +35,7 @@ def with_shortcut(op: Callable[P, None]) -> Callable[P, None]:
             return
         op(*args, **named)
         if outcome == _NOT_CONNECTED and getattr(args[0], "_device", CPU) is CPU:
-            from refops.jit.shortcut import Shortcut
-
-            shortcuts.append(Shortcut())
+            shortcuts.append(connect())
             attempt = shortcuts[0].attempt
 
     return public

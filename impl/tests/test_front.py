@@ -11,7 +11,7 @@ import pytest
 
 import refops
 from refops import Error, Tensor, backends
-from refops.shortcut import with_shortcut
+from refops.front import with_shortcut
 
 SCALAR = {"backend": "scalar"}
 # Each op's arguments: a tensor's shape, or a plain value.

@@ -9,8 +9,9 @@ import pytest
 
 import refops
 from refops import Error, Tensor, checks, jit, kernel_checks
+from refops.front import with_shortcut
 from refops.jit import elementwise, shortcut
-from refops.shortcut import DECLINED, DONE, UNKNOWN, with_shortcut
+from refops.shortcut import DECLINED, DONE, UNKNOWN
 from refops.watched import Watched
 
 clamp = jit.clamp.unchecked

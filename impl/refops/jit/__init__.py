@@ -7,6 +7,7 @@ import numba
 
 from refops.jit import adaln, elementwise, rms_norm
 from refops.jit.cast import cast as _cast
+from refops.jit.shortcut import Shortcut
 from refops.kernel_checks import checked
 from refops.prototypes import PARAMETERS
 from refops.shortcut import with_shortcut
@@ -17,7 +18,7 @@ _P = ParamSpec("_P")
 
 
 def _public(kernel: Callable[_P, None]) -> Callable[_P, None]:
-    return with_shortcut(checked(kernel))
+    return with_shortcut(checked(kernel), Shortcut)
 
 
 clamp = _public(elementwise.clamp)
