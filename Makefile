@@ -22,8 +22,10 @@ conformance: $(BASE)
 	$(RUN) pipeline
 
 # A test that needs PyTorch, JAX, ONNX Runtime or Chromium is skipped without it, and says so.
+# The site is built again, with the suite's own coverage.
 test: install conformance
-	$(RUN) pytest -q -n auto --maxprocesses 8 --dist loadfile -rfEs $(ARGS)
+	$(RUN) suite_coverage $(ARGS)
+	$(MAKE) --no-print-directory site
 
 lint: install
 	$(RUN) ruff check

@@ -15,7 +15,7 @@ import torch
 import evidence
 import provenance
 from catalogue import FAULTS, LEGAL, Fault
-from evidence import baseline, faults, legal
+from evidence import baseline, faults, legal, pins
 from opconform import files
 from opconform.judging.selection import Selection
 from opconform.ops import OPS
@@ -92,6 +92,7 @@ def main() -> int:
     parser.add_argument("--fault-seeds", type=int, default=5, metavar="N")
     parser.add_argument("--legal-seeds", type=int, default=20, metavar="N")
     parser.add_argument("--thorough", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--unpin", action="store_true", help="accept the loss of a diagnosis")
     parser.add_argument("--jobs", type=int, default=provenance.cores(), metavar="N")
     parser.add_argument("--output", type=Path, default=provenance.ROOT / "reports/evidence.json")
     given = parser.parse_args()
@@ -125,7 +126,10 @@ def main() -> int:
     wrong = [row for row in rows if not all(row["caught_by"]) or row["misdiagnosed"]]
     for row in wrong:
         print(f"{row['name']}: caught by {row['caught_by']}, diagnosed as {row['diagnosis']}")
-    return int(bool(wrong or alarms))
+    lost = pins.refresh(rows, given.unpin)
+    for name in lost:
+        print(f"{name} has lost its diagnosis; --unpin accepts that")
+    return int(bool(wrong or alarms or lost))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from pathlib import Path
 import catalogue
 import provenance
 from catalogue import Fault
+from evidence import pins
 from opconform.explain.explainer import Explainer
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Item, Selection
@@ -44,7 +45,8 @@ def recorded_catches() -> dict[str, str]:
         provenance.ROOT / "reports" / name for name in ("recorded/evidence.json", "evidence.json")
     )
     faults = [f for path in paths if path.exists() for f in json.loads(path.read_bytes())["faults"]]
-    return {fault["name"]: fault["caught_by"][0] for fault in faults if fault["caught_by"][0]}
+    caught = {fault["name"]: fault["caught_by"][0] for fault in faults if fault["caught_by"][0]}
+    return caught | {name: pin["clause"] for name, pin in pins.read().items()}
 
 
 def first_failure(

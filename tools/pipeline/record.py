@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import compact
 import provenance
 from opconform import files
 from opconform.report.coverage.model import Coverage
@@ -66,10 +67,10 @@ def summary() -> str:
 def contents(source: Path) -> bytes:
     if source == RUN:
         return summary().encode()
+    report = json.loads(source.read_bytes())
     if source == GPU_RESULTS:
-        report = json.loads(source.read_bytes()) | packed(Report.read(source))
-        return json.dumps(report, indent=1).encode() + b"\n"
-    return source.read_bytes()
+        report |= packed(Report.read(source))
+    return compact.encoded(report)
 
 
 def main() -> None:

@@ -27,6 +27,7 @@ def _runs(numbers: Sequence[int], measured: Sequence[int]) -> Iterator[tuple[int
 class Coverage:
     def __init__(self, reports: Reports) -> None:
         self.root, self.record = reports.root, reports.read("coverage")
+        self.suite = reports.read("suite-coverage")
         self.counts = model.Coverage.read(self.record.path) if self.record else model.Coverage()
 
     def lines_of(self, clause: str) -> Iterator[tuple[str, str, str]]:
@@ -52,7 +53,8 @@ class Coverage:
     def files(self) -> Iterator[tuple[str, str]]:
         yield from ((asset.name, asset.read_text(encoding="utf-8")) for asset in pages.ASSETS)
         summary = pages.summary(self.counts, lambda path: f"{_stem(path)}.html", exports.NAMES)
-        yield "coverage/index.md", render("coverage.md.jinja", record=self.record, summary=summary)
+        index = render("coverage.md.jinja", record=self.record, summary=summary, suite=self.suite)
+        yield "coverage/index.md", index
         for path in self.counts.files:
             yield f"coverage/{_stem(path)}.md", self._listing(path)
         if self.record:

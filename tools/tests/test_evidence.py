@@ -1,24 +1,34 @@
-"""Both catalogues on one seed, in one process. `make evidence` runs many seeds."""
+"""Both catalogues on one seed. `make evidence` runs many seeds."""
 
 import pytest
 
 from catalogue import FAULTS, LEGAL
-from evidence import faults, legal
+from evidence import faults, legal, pins
 from opconform.judging.selection import Selection
 from opconform.ops import OPS
 
-RECORDED = faults.recorded_catches()
+RECORDED, PINNED = faults.recorded_catches(), pins.read()
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
-def test_a_faulty_port_fails_and_is_not_misdiagnosed(fault):
+def in_group(value, name, group):
+    return pytest.param(value, id=name, marks=pytest.mark.xdist_group(group))
+
+
+@pytest.mark.parametrize("fault", [in_group(f, f.name, f"faulty_{f.op}") for f in FAULTS])
+def test_a_faulty_port_fails_and_keeps_its_diagnosis(fault):
     likely = [RECORDED[fault.name]] if fault.name in RECORDED else []
     failure = faults.first_failure(fault, 0, likely, explain=True)
     assert failure, fault.summary
     assert failure.diagnosis in (None, *fault.explained_by)
+    assert failure.diagnosis or fault.name not in PINNED, f"it had {PINNED[fault.name]}"
 
 
-@pytest.mark.parametrize("op", OPS)
+def test_every_pin_is_of_a_fault_in_the_catalogue():
+    assert PINNED
+    assert set(PINNED) <= {fault.name for fault in FAULTS}
+
+
+@pytest.mark.parametrize("op", [in_group(op, op, f"legal_{op}") for op in OPS])
 def test_no_legal_port_fails(op):
     found = legal.results(LEGAL, Selection([op], seed=101))
     results = [(name, result) for name, each in found.items() for result in each]
