@@ -23,8 +23,8 @@ CLAUSES = ("formula", "range", "final_rounding", "exact_sums", "sparse_rows", "s
 def test_the_intervals_are_the_contracts(op, dtypes):
     checked = 0
     for clause in (op.clauses[name] for name in CLAUSES if name in op.clauses):
-        for turn in range(3) if clause.only(dtypes) else ():
-            call = Property(clause, dtypes).call(Case((2, 5, 2)[: len(op.axes)], turn))
+        for case_index in range(3) if clause.only(dtypes) else ():
+            call = Property(clause, dtypes).call(Case((2, 5, 2)[: len(op.axes)], case_index))
             outputs = {arg.name: call[arg.name] for arg in op.outputs if call[arg.name] is not None}
             for name, block in compare(call, outputs):
                 v, error = (part.ravel() for part in exact.bounds(call)[name])

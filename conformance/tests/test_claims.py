@@ -18,7 +18,7 @@ from opconform.spec import Layout, call_file
 from opconform.spec.striding import Striding
 
 CHOSEN = ("--op", "broadcast_mul", "--dtype", "fp32")
-SCRATCH = "    held = scratch[: x.size].reshape(x.shape)\n    held[...] = x\n    y[...] = held * v"
+SCRATCH = "    view = scratch[: x.size].reshape(x.shape)\n    view[...] = x\n    y[...] = view * v"
 FLATTENED = "    y.reshape(-1)[:] = (x * v).reshape(-1)"
 RIGHT = "    y[...] = x * v"
 NORM = """

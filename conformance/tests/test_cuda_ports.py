@@ -92,19 +92,19 @@ def test_a_cupy_port_is_waited_for_and_judged_on_what_it_left_on_the_device(monk
     queue = []
 
     def empty(shape, dtype):
-        held = np.zeros(shape, dtype)
+        device_array = np.zeros(shape, dtype)
         return SimpleNamespace(
-            set=lambda host: queue.append(lambda: np.copyto(held, host)),
-            get=lambda out: np.copyto(out, held),
-            data=Pointer(held),
+            set=lambda host: queue.append(lambda: np.copyto(device_array, host)),
+            get=lambda out: np.copyto(out, device_array),
+            data=Pointer(device_array),
         )
 
     class Pointer:
-        def __init__(self, held):
-            self.held = held
+        def __init__(self, device_array):
+            self.device_array = device_array
 
         def __add__(self, offset):
-            return self.held[offset:]
+            return self.device_array[offset:]
 
     def synchronize():
         while queue:

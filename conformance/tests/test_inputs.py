@@ -55,7 +55,7 @@ def poisoned(call):
 
 def kinds_in(call):
     """The special kinds of value among a call's inputs and right results."""
-    held = [
+    representable = [
         (wide(call[arg.name]), arg.format(call.dtypes))
         for arg in (*call.op.inputs, *call.op.scalars)
         if call[arg.name] is not None
@@ -64,11 +64,11 @@ def kinds_in(call):
         assert not np.any(block.unjudged)
         result = block.fmt.round(leading(block.value))
         # A bounded op may flush such a result, except in the clause on subnormals.
-        held.append(
+        representable.append(
             (np.where(np.abs(result) < 1, 0, result) if call.op.bound else result, block.fmt)
         )
     found = set()
-    for values, fmt in held:
+    for values, fmt in representable:
         size = np.abs(values)
         kinds = {
             "nan": np.isnan(size),
@@ -85,8 +85,8 @@ def test_special_values_stay_in_their_own_clauses_and_the_rest_in_the_domain(op,
     for clause in op.clauses.values():
         if clause.tier == "kernel" and clause.only(dtypes):
             found = set()
-            held = Property(clause, dtypes, slow=True, seed=7)
-            for call in map(held.call, held.listed[:: 1 + len(held.listed) // 40 * 4]):
+            prop = Property(clause, dtypes, slow=True, seed=7)
+            for call in map(prop.call, prop.listed[:: 1 + len(prop.listed) // 40 * 4]):
                 found |= (kinds := kinds_in(call))
                 assert kinds & {"nan", "infinity"} or in_domain(call), clause.id
             assert all(clause.name in HOME[kind] for kind in found), (clause.id, found)
@@ -113,20 +113,20 @@ def test_every_16_bit_value_goes_through_every_cast(src, dst):
 
 @pytest.mark.parametrize("dst", [FP16, BF16], ids=str)
 def test_fp32_is_cast_on_and_beside_every_tie(dst):
-    held = (
+    representable = (
         np.arange(dst.power_bits(dst.emax + 1) + 1, dtype=np.uint16).view(dst.dtype).astype(float)
     )
-    held[-1] = 2.0 ** (dst.emax + 1)
-    ties = bits_of(((held[:-1] + held[1:]) / 2).astype(np.float32))
+    representable[-1] = 2.0 ** (dst.emax + 1)
+    ties = bits_of(((representable[:-1] + representable[1:]) / 2).astype(np.float32))
     wanted = np.concatenate([ties - 1, ties, ties + 1])
     assert np.isin(np.concatenate([wanted, wanted | 0x80000000]), cast_inputs(FP32, dst)).all()
 
 
 def test_the_exhaustive_clause_has_every_fp32_value():
-    held = Property(CLAUSES["cast.exhaustive"], (FP32, FP16))
-    first, second, last = (bits_of(held.call(held.listed[n])["src"]).ravel() for n in (0, 1, -1))
+    prop = Property(CLAUSES["cast.exhaustive"], (FP32, FP16))
+    first, second, last = (bits_of(prop.call(prop.listed[n])["src"]).ravel() for n in (0, 1, -1))
     assert (np.diff(np.concatenate([first, second])) == 1).all()
-    assert (first[0], last[-1], first.size * len(held.listed)) == (0, 2**32 - 1, 2**32)
+    assert (first[0], last[-1], first.size * len(prop.listed)) == (0, 2**32 - 1, 2**32)
 
 
 @pytest.mark.parametrize("op", OPS.values(), ids=str)
@@ -172,8 +172,8 @@ def test_inputs_obey_the_limits(op):
             and clause.only(dtypes)
             and clause.shapes(op, dtypes)
         ):
-            held = Property(clause, dtypes, limits, slow=True)
-            for call in map(held.call, held.listed[::3]):
+            prop = Property(clause, dtypes, limits, slow=True)
+            for call in map(prop.call, prop.listed[::3]):
                 assert limits.admits(call.shape[op.width_axis]), clause.id
                 assert not any(
                     at % 32 for at in (*call.layout.offsets.values(), call.layout.shift or 0)

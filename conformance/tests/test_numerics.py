@@ -19,15 +19,17 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 def near_ties(rng, fmt, count):
     """FP64 values on and one FP64 step beside the format's ties, over its whole range."""
-    held = np.concatenate(
+    representable = np.concatenate(
         [
             wide(values.normals(rng, fmt, (count,))),
             wide(values.subnormals(rng, fmt, (count // 4,))),
             [0.0, fmt.max, -fmt.max, fmt.min_normal, 1.0],
         ]
     )
-    ties = held + np.copysign(fmt.ulp(held) / 2, held)
-    return np.concatenate([held, ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties)])
+    ties = representable + np.copysign(fmt.ulp(representable) / 2, representable)
+    return np.concatenate(
+        [representable, ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties)]
+    )
 
 
 @pytest.mark.parametrize("fmt", [FP32, FP16, BF16], ids=str)

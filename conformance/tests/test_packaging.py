@@ -48,14 +48,14 @@ def unpacked(tmp_path_factory):
 
 
 def test_the_wheel_holds_every_file_of_the_packages_and_examples(unpacked):
-    def held(folder):
+    def contents(folder):
         found = (path for path in folder.rglob("*") if path.is_file())
         return {path.relative_to(folder) for path in found if "__pycache__" not in path.parts}
 
-    starters = {"examples" / path for path in held(ROOT / "conformance/examples")}
-    assert held(unpacked / "opconform") == held(ROOT / "conformance/opconform") | starters
-    assert held(unpacked / "refops") == held(ROOT / "impl/refops")
-    assert {".cu", ".cuh", ".h"} <= {path.suffix for path in held(unpacked / "refops")}
+    starters = {"examples" / path for path in contents(ROOT / "conformance/examples")}
+    assert contents(unpacked / "opconform") == contents(ROOT / "conformance/opconform") | starters
+    assert contents(unpacked / "refops") == contents(ROOT / "impl/refops")
+    assert {".cu", ".cuh", ".h"} <= {path.suffix for path in contents(unpacked / "refops")}
 
 
 @pytest.mark.parametrize("kind", ["python", "c"])

@@ -271,8 +271,8 @@ def test_replay_fails_until_the_port_is_fixed(run, tmp_path, capsys):
 )
 def test_a_failure_file_keeps_the_whole_call(tmp_path, clause_id):
     clause = CLAUSES[clause_id]
-    held = Property(clause, clause.op.dtypes[2])
-    for call in map(held.call, held.listed[:4]):
+    prop = Property(clause, clause.op.dtypes[2])
+    for call in map(prop.call, prop.listed[:4]):
         call_file.save(tmp_path / "f", clause, call)
         same, loaded, _ = call_file.load(tmp_path / "f")
         (tensors, settings), (again, settings_again) = call_file.pack(call), call_file.pack(loaded)

@@ -19,7 +19,7 @@ _UNDO: dict[np.ufunc, np.ufunc] = {
 def add(op: Op, operation: np.ufunc) -> None:
     left, right = (arg.name for arg in op.inputs)
 
-    def aimed(draw: Draw, second: Array, target: Array, low: float, high: float) -> Call:
+    def giving(draw: Draw, second: Array, target: Array, low: float, high: float) -> Call:
         """A call whose results are near `target`."""
         return confined(draw, draw(left, _UNDO[operation](target, wide(second))), second, low, high)
 
@@ -46,7 +46,7 @@ def add(op: Op, operation: np.ufunc) -> None:
         spread = draw.variant("both operands", "the first operand", "the result")
         second = draw(right, magnitudes(-1, 1) if spread == "the first operand" else values.normals)
         if spread == "the result":
-            return aimed(draw, second, wide(anywhere), fmt.min_normal, fmt.max)
+            return giving(draw, second, wide(anywhere), fmt.min_normal, fmt.max)
         return confined(draw, anywhere, second, fmt.min_normal, fmt.max)
 
     @op.clause(**FAST_PATHS)
@@ -59,7 +59,7 @@ def add(op: Op, operation: np.ufunc) -> None:
         window = top if operation is np.add else draw.variant(ORDINARY, (fmt.emin, fmt.emax + 1))
         second = draw(right, shortened(magnitudes(*window)))
         target = fmt.max * factor * draw.picks([1, -1], shape)
-        return aimed(draw, second, target, fmt.min_normal, np.inf)
+        return giving(draw, second, target, fmt.min_normal, np.inf)
 
     def subnormal_targets(draw: Draw) -> Array:
         """Halves of the least subnormal are the ties."""
@@ -75,7 +75,7 @@ def add(op: Op, operation: np.ufunc) -> None:
         if draw.variant(True, False):  # a subnormal second operand, with results of any size
             second = values.sprinkled(values.subnormals, among=second)
             target *= draw.picks([1, 2.0**fmt.precision], target.shape)
-        return aimed(draw, draw(right, second), target, 0.0, fmt.max)
+        return giving(draw, draw(right, second), target, 0.0, fmt.max)
 
     if operation is not np.add:  # whose subnormal results are exact
 

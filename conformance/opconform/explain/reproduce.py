@@ -99,9 +99,9 @@ class Reproducer:
 
     def _allow(self, leads: bool) -> None:
         """Takes a share of the time that is left, most of it for the failures that lead."""
-        share = self._search_seconds / (2 if leads else 100)
-        self._search_seconds -= share
-        self._deadline = time.monotonic() + share
+        allowance = self._search_seconds / (2 if leads else 100)
+        self._search_seconds -= allowance
+        self._deadline = time.monotonic() + allowance
 
     def _fails(self, failure: Failure, call: Call) -> bool:
         violation = self.history.check(call)

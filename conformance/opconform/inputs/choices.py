@@ -110,8 +110,8 @@ class Choices:
     def picks(self, options: Sequence[Any] | Array, shape: Shape) -> Array:
         return np.asarray(np.asarray(options)[self.integers(0, len(options), shape)])
 
-    def flags(self, share: float, shape: Shape) -> Array:
-        return np.asarray(self.integers(0, 256, shape) >= 256 * (1 - share))
+    def flags(self, probability: float, shape: Shape) -> Array:
+        return np.asarray(self.integers(0, 256, shape) >= 256 * (1 - probability))
 
     def uniform(self, low: float, high: float, shape: Shape) -> Array:
         return np.asarray(low + self.integers(0, 2**24, shape) * ((high - low) / 2**24))

@@ -127,19 +127,21 @@ class Draw(Choices):
 def _distinct(op: Op, sizes: Mapping[str, int]) -> dict[str, int]:
     """How many distinct slices each long axis gets. Whole rows are the quickest to repeat."""
     budget = min(max(math.prod(sizes.values()) // 8, 2048), 8000)
-    held = dict(sizes)
+    distinct_sizes = dict(sizes)
 
     def limit(axis: str, most: int) -> None:
         if axis not in op.ordered_axes and sizes[axis] >= 2 * most:
-            held[axis] = most
+            distinct_sizes[axis] = most
 
     others = sorted((axis for axis in sizes if axis != op.width), key=sizes.__getitem__)
     rows = max(_FEWEST_ROWS, budget // sizes[op.width])
     for done, axis in enumerate(others):
         limit(axis, max(7, int(rows ** (1 / (len(others) - done)))))
-        rows = max(1, rows // held[axis])
-    limit(op.width, max(_FEWEST_COLUMNS, budget // math.prod(held[axis] for axis in others)))
-    return {axis: count for axis, count in held.items() if count != sizes[axis]}
+        rows = max(1, rows // distinct_sizes[axis])
+    limit(
+        op.width, max(_FEWEST_COLUMNS, budget // math.prod(distinct_sizes[axis] for axis in others))
+    )
+    return {axis: count for axis, count in distinct_sizes.items() if count != sizes[axis]}
 
 
 @np.errstate(all="ignore")

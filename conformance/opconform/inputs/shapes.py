@@ -49,9 +49,9 @@ def fold(op: Op, shape: Shape, case_index: int) -> Shape:
         others[(case_index // 9 * (len(others) > 2) + n) % len(others)] for n in (0, 1)
     )
     balanced = max(n for n in range(1, math.isqrt(rows) + 1) if rows % n == 0)
-    share = (1, rows // balanced, rows)[case_index % 3]
-    sizes[first] *= rows // share
-    sizes[second] *= share
+    factor = (1, rows // balanced, rows)[case_index % 3]
+    sizes[first] *= rows // factor
+    sizes[second] *= factor
     return tuple(sizes.values())
 
 
@@ -125,8 +125,10 @@ def ragged_tiles(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
     if any(len(arg.axes) == len(op.axes) for arg in op.args):
         return []
     sides = [(33, 65, 129), (32, 64, 128), (17, 130, 257)] if len(op.axes) == 3 else [(3, 17, 33)]
-    turns = itertools.product(sides, range(3))
-    return [Own(each[(n + turn) % 3] for n in range(len(op.axes))) for each, turn in turns]
+    rotations = itertools.product(sides, range(3))
+    return [
+        Own(each[(n + rotation) % 3] for n in range(len(op.axes))) for each, rotation in rotations
+    ]
 
 
 def wide_rows(op: Op, dtypes: Dtypes) -> Sequence[Shape]:

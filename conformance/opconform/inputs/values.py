@@ -105,7 +105,7 @@ def near(centre: float) -> Values:
     return values
 
 
-def held_by(other: Format, values: Values) -> Values:
+def representable_in(other: Format, values: Values) -> Values:
     """Values that a narrower format holds, as for a scalar that is compared with an array."""
     return lambda choose, fmt, shape: values(choose, other, shape).astype(fmt.dtype)
 
@@ -114,8 +114,8 @@ def ties_of(other: Format, values: Values) -> Values:
     """Values halfway between two of a narrower format, just outside those that `values` gives."""
 
     def halfway(choose: Choices, fmt: Format, shape: Shape) -> Array:
-        held = wide(values(choose, other, shape))
-        return fmt.array(held + np.copysign(other.ulp(held) / 2, held))
+        representable = wide(values(choose, other, shape))
+        return fmt.array(representable + np.copysign(other.ulp(representable) / 2, representable))
 
     return halfway
 
@@ -135,11 +135,11 @@ def shortened(values: Values, bits: int | None = None) -> Values:
     return short
 
 
-def sprinkled(special: Values, share: float = 0.3, among: Values = ordinary) -> Values:
+def sprinkled(special: Values, probability: float = 0.3, among: Values = ordinary) -> Values:
     """Special values among others, and at least one."""
 
     def values(choose: Choices, fmt: Format, shape: Shape) -> Array:
-        where = choose.flags(share, shape)
+        where = choose.flags(probability, shape)
         where.flat[choose.pick(-1, 0)] = True
         return blend(where, special(choose, fmt, shape[-1:]), among(choose, fmt, shape))
 

@@ -32,14 +32,14 @@ def shortage(prop: Property) -> str:
     """
     op = prop.clause.op
 
-    def held(shape: Shape) -> int:
+    def bytes_needed(shape: Shape) -> int:
         sizes = dict(zip(op.axes, shape, strict=True))
         return sum(
             math.prod(map(sizes.__getitem__, a.axes), start=a.format(prop.dtypes).size)
             for a in op.arrays
         )
 
-    needed = 1.25 * max(held(case.shape) for case in prop.listed) / 2**30
+    needed = 1.25 * max(bytes_needed(case.shape) for case in prop.listed) / 2**30
     free = free_bytes() / 2**30
     if needed <= free:
         return ""

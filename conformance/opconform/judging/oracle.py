@@ -105,8 +105,8 @@ def _evaluation(call: Call, detail: _Detail) -> Evaluation:
 def _error(call: Call, result: Bounded, fmt: Format) -> Any:
     error = result.error * SLACK
     if call.op.compute(call.dtypes) is FP64 and fmt.size < FP32.size:  # it may pass through FP32
-        held = (error == 0) & (rounded(result.value, FP32) == leading(result.value))
-        error = error + np.where(held, 0.0, FP32.u * result.size)
+        representable = (error == 0) & (rounded(result.value, FP32) == leading(result.value))
+        error = error + np.where(representable, 0.0, FP32.u * result.size)
     if result.extent is None:
         return error + FLOOR
     return error + np.where((error == 0) & (result.size >= FLOOR), 0.0, FLOOR)
@@ -164,10 +164,12 @@ def _settled(call: Call, block: Block) -> bool:
         return bool(np.isfinite(block.got).all())
     # Where the compute type holds the value, it may be that no step can round.
     nearest = leading(block.value)
-    held = rounded(nearest, call.op.compute(call.dtypes)) == nearest
+    representable = rounded(nearest, call.op.compute(call.dtypes)) == nearest
     if isinstance(block.value, DoubleDouble):
-        held &= block.value.lo == 0
-    return not (held.any() and (held & (block.got != rounded(nearest, block.fmt))).any())
+        representable &= block.value.lo == 0
+    return not (
+        representable.any() and (representable & (block.got != rounded(nearest, block.fmt))).any()
+    )
 
 
 def _repeats(call: Call, name: str, distinct: Outputs, outputs: Outputs) -> bool:

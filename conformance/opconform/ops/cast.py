@@ -36,9 +36,11 @@ src and dst never overlap in a bare kernel.""",
 
 def _near_ties(fmt: Format) -> Array:
     """The FP32 values on, just below and just above every rounding tie of a 16-bit format."""
-    held = wide(values.every_value(fmt))
-    held = held[np.isfinite(held)]
-    ties = bits_of((held + np.copysign(fmt.ulp(held) / 2, held)).astype(np.float32))
+    representable = wide(values.every_value(fmt))
+    representable = representable[np.isfinite(representable)]
+    ties = bits_of(
+        (representable + np.copysign(fmt.ulp(representable) / 2, representable)).astype(np.float32)
+    )
     return np.concatenate([ties - 1, ties, ties + 1]).view(np.float32)
 
 
@@ -68,9 +70,11 @@ def pools(dtypes: Dtypes) -> dict[str, Array]:
         "overflow": np.isfinite(size) & (size > dst.max),
     }
     normal = ~np.any(list(special.values()), axis=0)
-    held = dst.round(size) == size
-    masks = special | {"range": normal & held, "final_rounding": normal & ~held}
-    masks["subnormal_rounding"] = special["subnormals"] & ~held & (size >= dst.min_subnormal / 2)
+    representable = dst.round(size) == size
+    masks = special | {"range": normal & representable, "final_rounding": normal & ~representable}
+    masks["subnormal_rounding"] = (
+        special["subnormals"] & ~representable & (size >= dst.min_subnormal / 2)
+    )
     return {name: pool[mask] for name, mask in masks.items() if mask.any()}
 
 

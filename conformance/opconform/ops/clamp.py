@@ -6,7 +6,14 @@ import numpy as np
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import FAST_PATHS
-from opconform.inputs.values import held_by, magnitudes, near, negative, positive, sprinkled
+from opconform.inputs.values import (
+    magnitudes,
+    near,
+    negative,
+    positive,
+    representable_in,
+    sprinkled,
+)
 from opconform.numerics.formats import bits_of, wide
 from opconform.spec import EACH_FLOAT, FP32, MATRIX, Arg, Args, Call, Op, Term, where
 
@@ -44,11 +51,15 @@ def final_rounding(draw: Draw) -> Call:
     fmt = draw.fmt("y")
     # From an even value and an odd one, so that their ties go opposite ways.
     bits = bits_of(values.ordinary(draw, fmt, (2,))) >> 1 << 1
-    held = wide((bits + draw.permutation(2).astype(fmt.uint)).view(fmt.dtype))
+    representable = wide((bits + draw.permutation(2).astype(fmt.uint)).view(fmt.dtype))
     # On a tie, just off it by any one bit, or on a value.
     bit, side = draw.variant(*itertools.product(np.arange(2.0, 18), (0, 1, -1, None)))
     past = 0 if side is None else 0.5 + side * 2**-bit
-    lo, hi = sorted(FP32.array(held + np.copysign(fmt.ulp(held), held) * past).tolist())
+    lo, hi = sorted(
+        FP32.array(
+            representable + np.copysign(fmt.ulp(representable), representable) * past
+        ).tolist()
+    )
     return draw.call(y=sprinkled(near(lo), 0.5, among=near(hi)), lo=lo, hi=hi)
 
 
@@ -64,7 +75,7 @@ def crossed_bounds(draw: Draw) -> Call:
 def range(draw: Draw) -> Call:
     """Values and bounds may lie anywhere in the dtype's normal range."""
     fmt = draw.fmt("y")
-    drawn = _bounds(draw, held_by(fmt, values.normals))
+    drawn = _bounds(draw, representable_in(fmt, values.normals))
     return draw.call(
         y=values.normals, **draw.variant(drawn, {"lo": -fmt.max, "hi": fmt.max}, drawn)
     )
@@ -83,7 +94,7 @@ def overflow(draw: Draw) -> Call:
 @op.clause(**FAST_PATHS)
 def subnormals(draw: Draw) -> Call:
     """Subnormal values and bounds are kept, and compare as what they are."""
-    tiny = _bounds(draw, held_by(draw.fmt("y"), values.subnormals))
+    tiny = _bounds(draw, representable_in(draw.fmt("y"), values.subnormals))
     between = {name: bound * 1.5 for name, bound in tiny.items()}
     bounds = [{"lo": -abs(tiny["lo"]), "hi": 1.0}, tiny, {}, between, {"lo": 0.0}]
     # The last two have a bound that only FP32 can tell from zero.

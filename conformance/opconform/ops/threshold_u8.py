@@ -3,7 +3,7 @@ import math
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import FAST_PATHS
-from opconform.inputs.values import held_by, magnitudes, near, sprinkled
+from opconform.inputs.values import magnitudes, near, representable_in, sprinkled
 from opconform.spec import FP16, FP32, INT8, MATRIX, Arg, Call, Diagnosis, Op, where
 
 op = Op(
@@ -27,7 +27,7 @@ def _value_of_x(draw: Draw) -> float:
     """A normal value of x's dtype, ordinary or of any size."""
     fmt = draw.fmt("x")
     window = draw.variant((-3, 3), (-3, 3), (fmt.emin + 1, fmt.emax + 1))
-    return float(draw("t", held_by(fmt, magnitudes(*window))))
+    return float(draw("t", representable_in(fmt, magnitudes(*window))))
 
 
 @op.clause(**FAST_PATHS)
@@ -56,7 +56,7 @@ def range(draw: Draw) -> Call:
 def subnormals(draw: Draw) -> Call:
     """Subnormal values and thresholds compare as what they are."""
     x = sprinkled(values.subnormals, 0.75, among=sprinkled(values.one_of(0), 0.4))
-    tiny = draw("t", held_by(draw.fmt("x"), values.subnormals))
+    tiny = draw("t", representable_in(draw.fmt("x"), values.subnormals))
     return draw.call(x=x, t=draw.variant(0, tiny, -abs(tiny), tiny * 0.75, -FP32.min_subnormal))
 
 

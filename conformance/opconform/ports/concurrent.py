@@ -54,8 +54,8 @@ def _distance(found: Array, alone: Array) -> float:
     if not differs.any():
         return 0.0
     difference = np.abs(wide(found[differs]) - wide(alone[differs])).max()
-    share = float(difference / np.abs(wide(alone)).max())
-    return math.inf if math.isnan(share) else share
+    relative = float(difference / np.abs(wide(alone)).max())
+    return math.inf if math.isnan(relative) else relative
 
 
 class Race:

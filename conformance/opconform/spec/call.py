@@ -77,7 +77,7 @@ class Call:
         return replace(self, rules=replace(self.rules, **rules))
 
     @cached_property
-    def _held_sizes(self) -> dict[str, int]:
+    def _distinct_sizes(self) -> dict[str, int]:
         sizes = dict.fromkeys(self.op.axes, 0)
         for arg in self.op.arrays:
             if (array := self.args[arg.name]) is not None:
@@ -86,7 +86,7 @@ class Call:
 
     @cached_property
     def sizes(self) -> dict[str, int]:
-        return self._held_sizes | {axis: each.size for axis, each in self.repeats.items()}
+        return self._distinct_sizes | {axis: each.size for axis, each in self.repeats.items()}
 
     @property
     def shape(self) -> Shape:
@@ -133,4 +133,4 @@ class Call:
 
     def evaluation(self, arithmetic: Any) -> Evaluation:
         counts = {axis: each.counts for axis, each in self.repeats.items()}
-        return Evaluation(arithmetic, self.args, self._held_sizes, counts)
+        return Evaluation(arithmetic, self.args, self._distinct_sizes, counts)

@@ -14,8 +14,8 @@ def of_r(op: Op) -> list[Diagnosis]:
 
     def fixed_eps(number: float) -> Diagnosis:
         sentence = f"eps is ignored, and {number:g} is used." if number else "eps is left out."
-        held = as_scalar(number)
-        return wrong("eps_ignored", sentence, lambda x, eps, D: rsqrt(mean(x * x, D) + held))
+        constant = as_scalar(number)
+        return wrong("eps_ignored", sentence, lambda x, eps, D: rsqrt(mean(x * x, D) + constant))
 
     return [
         *map(fixed_eps, (0, 1e-5, 1e-6, 1e-8, 1e-12)),

@@ -117,9 +117,9 @@ def in_scratch(key):
         buffer = c.state.setdefault((key(c), v.dtype), np.empty(v.size, v.dtype))
         if buffer.size < v.size:
             buffer = c.state[key(c), v.dtype] = np.empty(v.size, v.dtype)
-        held = buffer[: v.size].reshape(v.shape)
-        held[...] = v
-        return held
+        view = buffer[: v.size].reshape(v.shape)
+        view[...] = v
+        return view
 
     return Then(step)
 
