@@ -1,5 +1,5 @@
 # PYTHON=python3.13 chooses the interpreter that .venv is made from.
-# VENV=DIR uses an environment of your own as it is, and installs nothing.
+# VENV=DIR uses an environment of your own as it is. Only old-toolkits still installs.
 # ARGS="..." is passed on by test, bench, peers, evidence, sanitize and gpu.
 PYTHON = python3
 VENV = .venv
