@@ -1,5 +1,5 @@
 # PYTHON=python3.13 chooses the interpreter that .venv is made from.
-# VENV=DIR uses an environment of your own as it is, and installs nothing.
+# VENV=DIR uses an environment of your own as it is. Only old-toolkits still installs.
 # ARGS="..." is passed on by test, bench, peers, evidence, sanitize and gpu.
 PYTHON = python3
 VENV = .venv
@@ -22,8 +22,10 @@ conformance: $(BASE)
 	$(RUN) pipeline
 
 # A test that needs PyTorch, JAX, ONNX Runtime or Chromium is skipped without it, and says so.
+# The site is built again, with the suite's own coverage.
 test: install conformance
-	$(RUN) pytest -q -n auto --maxprocesses 8 --dist loadfile -rfEs $(ARGS)
+	$(RUN) suite_coverage $(ARGS)
+	$(MAKE) --no-print-directory site
 
 lint: install
 	$(RUN) ruff check

@@ -32,18 +32,22 @@ def shortage(prop: Property) -> str:
     """
     op = prop.clause.op
 
-    def held(shape: Shape) -> int:
+    def bytes_needed(shape: Shape) -> int:
         sizes = dict(zip(op.axes, shape, strict=True))
         return sum(
             math.prod(map(sizes.__getitem__, a.axes), start=a.format(prop.dtypes).size)
             for a in op.arrays
         )
 
-    needed = 1.25 * max(held(case.shape) for case in prop.listed) / 2**30
-    free = max(min([psutil.virtual_memory().available, *_left_in_cgroups()]), 0) / 2**30
+    needed = 1.25 * max(bytes_needed(case.shape) for case in prop.listed) / 2**30
+    free = free_bytes() / 2**30
     if needed <= free:
         return ""
     return f"needs {needed:.3g} GiB of memory, and {free:.3g} GiB is free"
+
+
+def free_bytes() -> int:
+    return int(max(min([psutil.virtual_memory().available, *_left_in_cgroups()]), 0))
 
 
 def _left_in_cgroups() -> Iterator[int]:
