@@ -1,4 +1,4 @@
-"""The contract's bounded ops in exact rationals, written without the oracle, to check it by."""
+"""Six bounded ops in exact rationals, with bounds derived by hand: the oracle's yardstick."""
 
 import math
 from fractions import Fraction
@@ -16,6 +16,8 @@ def round_exactly(value, fmt):
     exponent -= size < Fraction(2) ** exponent
     ulp = Fraction(2) ** (max(exponent, fmt.emin) - fmt.precision + 1)
     nearest = round(size / ulp) * ulp  # Python rounds a Fraction's ties to even
+    if not fmt.has_infinity and nearest > fmt.max:
+        return math.nan
     magnitude = math.inf if nearest >= 2 ** (fmt.emax + 1) else float(nearest)
     return magnitude if value > 0 else -magnitude
 
@@ -42,7 +44,7 @@ def r_and_rho(row, eps, u, exact_sums):
 
 
 def bounds(call):
-    """For each output, v and E as the contract's table gives them."""
+    """For each output, v and the first-order terms of E."""
     a = {
         name: rational(value)[()]
         for name, value in call.args.items()

@@ -1,5 +1,9 @@
 """`assert_conforms` on a porter's own data."""
 
+import itertools
+import tracemalloc
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -34,7 +38,7 @@ def test_arguments_come_by_name_or_in_order_and_in_any_rank():
 def test_the_share_is_of_the_bound_and_depth_tightens_it():
     off = Y * np.float32(1 + 6e-5)
     assert assert_conforms("rms_norm_forward", (X, GAMMA, 1e-6), off) == pytest.approx(
-        0.476, abs=0.01
+        0.489, abs=0.01
     )
     with pytest.raises(AssertionError, match=r"y\[0,0\] = .* ulps above"):
         assert_conforms("rms_norm_forward", (X, GAMMA, 1e-6), off, depth=12)
@@ -78,6 +82,78 @@ def test_an_in_place_op_needs_its_old_values():
     assert assert_conforms("mul_inplace", (X, Y), y) == 0
     with pytest.raises(ValueError, match="a copy from before the call"):
         assert_conforms("mul_inplace", (y, Y), y)
+
+
+COPY = "shares memory with the output .* pass a copy from before the call"
+
+
+@pytest.mark.parametrize("op", OPS.values(), ids=str)
+def test_no_input_of_any_op_may_share_memory_with_an_output(op):
+    dtypes = op.dtypes[0]
+    for read, written in itertools.product(op.inputs, op.outputs):
+        inputs = {a.name: np.ones([2] * len(a.axes), a.format(dtypes).dtype) for a in op.operands}
+        outputs = {a.name: np.ones([2] * len(a.axes), a.format(dtypes).dtype) for a in op.outputs}
+        memory = np.zeros(1024, np.uint8)
+        for given, name in ((inputs, read.name), (outputs, written.name)):
+            given[name] = np.ndarray(given[name].shape, given[name].dtype, memory)
+        with pytest.raises(ValueError, match=f"the input {read.name} {COPY}"):
+            assert_conforms(op.name, inputs, outputs)
+
+
+class DeviceArray:
+    """Like CuPy's, it tells its address, and gives the host only a copy."""
+
+    __module__ = "cupy"
+
+    def __init__(self, array):
+        self.get, self.data = array.copy, SimpleNamespace(ptr=array.ctypes.data)
+        self.shape, self.strides, self.itemsize = array.shape, array.strides, array.itemsize
+
+
+@pytest.mark.parametrize("kind", ["numpy", "device", "float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("views", "shared"),
+    [
+        (lambda memory: (memory, memory), True),
+        (lambda memory: (memory, memory.T), True),
+        (lambda memory: (memory[:4, :4], memory[3:7, 3:7]), True),  # one element
+        (lambda memory: (memory[::2, ::2], memory[2:6, 2:6].T), True),
+        (lambda memory: (memory[:4], memory[4:]), False),
+        (lambda memory: (memory[:, :4], memory[:, 4:]), False),
+        (lambda memory: (memory[:, ::2], memory[:, 1::2]), False),
+    ],
+    ids=range(7),
+)
+def test_views_are_refused_just_when_they_have_a_byte_in_common(kind, views, shared):
+    memory = np.zeros((8, 8), np.float32)
+    if "float" in kind:
+        torch = pytest.importorskip("torch")
+        memory = torch.zeros(8, 8, dtype=getattr(torch, kind))
+    x, y = views(memory)
+    gamma = memory[0, : x.shape[1]] + 1
+    if kind == "device":
+        x, y = DeviceArray(x), DeviceArray(y)
+    if shared:
+        with pytest.raises(ValueError, match=f"the input x {COPY}"):
+            assert_conforms("rms_norm_forward", (x, gamma, 1e-6), y)
+    else:
+        assert assert_conforms("rms_norm_forward", (x, gamma, 1e-6), y) == 0
+
+
+def test_a_tensor_and_an_array_on_the_same_memory_are_refused():
+    x = X.copy()
+    with pytest.raises(ValueError, match=COPY):
+        assert_conforms("mul_inplace", (x[::-1], Y), pytest.importorskip("torch").from_numpy(x))
+
+
+def test_a_large_call_is_judged_in_little_memory():
+    x, y = (np.tile(each[0, :1], (2048, 1)) for each in (X, Y))
+    tracemalloc.start()
+    try:
+        assert assert_conforms("rms_norm_forward", (x, GAMMA, 1e-6), y) < 1
+        assert tracemalloc.get_traced_memory()[1] < x.nbytes / 8
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_strided_op_takes_its_compute_type_from_the_arguments():
@@ -147,7 +223,7 @@ def called(port, op, scales, seed):
     return inputs, {arg.name: args[arg.name] for arg in op.outputs}
 
 
-@pytest.mark.parametrize("op", [op for op in OPS.values() if op.bound], ids=str)
+@pytest.mark.parametrize("op", [op for op in OPS.values() if not op.exact], ids=str)
 def test_no_legal_kernel_is_wrong_anywhere_in_fp32s_range(op):
     rng, judged = np.random.default_rng(0), 0
     # Beyond the domain the bound assumes gradual underflow, and the rest take other arguments.

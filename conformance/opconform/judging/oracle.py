@@ -190,11 +190,14 @@ def _judge_every_occurrence(
             places = expected.place_of([a + part.start for a, part in zip(at, index, strict=True)])
             bad[at] = ~judged.at(places, output[index][at]).ok
         result.wrong += int(np.count_nonzero(bad))
-        if bad.any() and not result.mismatch:
+        if bad.any():
             first = np.unravel_index([bad.argmax()], bad.shape)
             place = expected.place_of([a + p.start for a, p in zip(first, index, strict=True)])
             block = judged.at(place, output[index][first])
-            result.mismatch = _mismatch(name, block, (0,), index, [a[0] for a in first])
+            found = _mismatch(name, block, (0,), index, [a[0] for a in first])
+            earlier = result.mismatch  # pieces that are cut along an inner axis are not in order
+            if not earlier or (earlier.output == name and found.index < earlier.index):
+                result.mismatch = found
 
 
 def _mismatch(name: str, block: Block, at: Any, corner: Index, offsets: Any) -> Mismatch:

@@ -59,6 +59,8 @@ class Bounded:
     roundings_per_term: int = 1
     extent: Any = None
     """What `ranges.py` tracks."""
+    multiplications: int = 0
+    """Of a product with no sum in it: how many of its roundings are in `relative`."""
     _size: Any = field(default=None, init=False)
 
     @property
@@ -197,11 +199,15 @@ class Bounds:
         absolute = 0.0 if _is_zero(a.absolute) else a.absolute * _plus(b.size, b.error)
         if not _is_zero(b.absolute):
             absolute = _plus(absolute, b.absolute * (1 + a.relative) * a.size)
+        earlier = a.multiplications + b.multiplications
         if a.magnitude is None and b.magnitude is None:
-            return Bounded(value, _compounded(relative, self.u), absolute * (1 + self.u), unjudged)
+            relative, absolute = _compounded(relative, self.u), absolute * (1 + self.u)
+            return Bounded(value, relative, absolute, unjudged, multiplications=earlier + 1)
         terms = a.terms * b.terms
         magnitude = a.reach * b.reach * (1 + 2 * terms * self.u)  # with the roundings to come
         absolute = _plus(absolute, self.u * magnitude)
+        if earlier:  # those factors may go into the sum one by one, and round in each term
+            absolute = absolute + self.gamma(earlier) * (magnitude - np.abs(leading(value)))
         return Bounded(value, relative, absolute, unjudged, magnitude, terms)
 
     def reciprocal(self, x: Bounded) -> Bounded:
@@ -221,7 +227,8 @@ class Bounds:
         """γ(D + 6·(1 + ln D))·mean|x| in place of the errors of the sum and the division. That
         admits Welford's method, which rounds at every element, zero or not."""
         count = float(size.size)
-        error = _plus(total.error, self.gamma(count + 6 * (1 + math.log(count))) * total.magnitude)
+        roundings = np.maximum(count, total.summands) + 6 * (1 + math.log(count))
+        error = _plus(total.error, self.gamma(roundings) * total.magnitude)
         unjudged = either(total.unjudged, np.bool_(count > MOST_TERMS))
         return Bounded(total.value / count, 0.0, error / count, unjudged)
 
@@ -298,11 +305,12 @@ class Bounds:
         x = self.closed(x)
         value = np.exp(x.value)
         own = 2 * self.u * (3 + 2 * np.minimum(x.reach, 200.0))  # by then it is 0 or infinite
-        tiny = value < self.compute.min_normal * (1 + MOST_RELATIVE_ERROR)
+        tiny = x.value - x.error < math.log(self.compute.min_normal) + MOST_RELATIVE_ERROR
+        subnormal = np.where(tiny & (value > 0), value + 3 * self.compute.min_subnormal, 0.0)
         # Far below the least subnormal even a large error in x changes nothing.
         error = np.where(x.value + x.error < -200, 0.0, x.error)
-        relative = _compounded(np.expm1(np.minimum(error, 700.0)), own)
-        return Bounded(value, relative, np.where(tiny, value, 0.0), x.unjudged)
+        relative = _compounded(np.expm1(np.minimum(error, 100.0)), own)
+        return Bounded(value, relative, subnormal, either(x.unjudged, _marked(error > 100)))
 
     def log(self, x: Bounded) -> Bounded:
         """3 ulps, and 2⁻²¹."""
@@ -341,7 +349,7 @@ class Bounds:
     def may_round(self, x: Bounded, fmt: Format, ulps: float = 0.5) -> Bounded:
         """Half an ulp of that format."""
         x = self.closed(x)
-        overflows = np.isfinite(x.size) & ~np.isfinite(_rounded(x.reach, fmt))
+        overflows = np.isfinite(x.size) & (x.reach > fmt.max)
         spacing = fmt.ulp(np.atleast_1d(x.reach)).reshape(np.shape(x.reach))
         error = x.error + np.where(x.reach != 0, ulps * spacing, 0.0)
         return Bounded(x.value, 0.0, error, either(x.unjudged, _marked(overflows)))

@@ -84,7 +84,9 @@ class Plain:
         return along.reduce(np.maximum, x)
 
     def take(self, x: Any, index: Array, axis: int) -> Any:
-        return np.take_along_axis(x, index, axis) if np.ndim(x) and x.shape[axis] > 1 else x
+        if not np.ndim(x):
+            return x
+        return np.take_along_axis(x, index if x.shape[axis] > 1 else np.zeros_like(index), axis)
 
 
 INTEGERS = Plain(np.int64)

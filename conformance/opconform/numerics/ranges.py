@@ -49,7 +49,13 @@ def _peak(x: Bounded) -> Any:
 
 def _may_give_nan(infinite: Bounded, other: Bounded) -> Any:
     """Infinity times a sum that is multiplied out, or times what may have rounded to 0."""
-    return np.isinf(infinite.size) & ((other.terms > 1) | (other.error >= other.size))
+    if not (found := np.isinf(infinite.size)).any():
+        return False
+    return found & (_may_be_zero(other) | (other.magnitude is not None) & (other.size > 0))
+
+
+def _may_be_zero(x: Bounded) -> Any:
+    return (x.error > 0) & (x.error >= x.size)
 
 
 def _keeps_grid(rule: Callable[..., Bounded]) -> Any:
@@ -99,14 +105,14 @@ class RangeBounds(Bounds):
         if x.summands is not None:
             # A kernel may scale each term first, and can waive the one clause that forbids it. A
             # sum that is too long for the general bound has only this rule to be judged by.
-            too_long = x.summands > MOST_TERMS
+            too_long = (x.summands > MOST_TERMS) & (self.rules.depth is None)
             trusted = exact & (too_long | self.rules.exact_sums | may_be_exact)
             result.absolute = np.where(trusted, 0.0, result.absolute)
             result.unjudged = np.where(trusted, x.unjudged, result.unjudged)
         result.unjudged = either(result.unjudged, _extent(x).overflowed)
         # A factor that is moved inside the sum can underflow in every term.
         factors = _extent(x).factors * np.maximum(x.terms if x.summands is None else x.summands, 1)
-        result.extent = Extent(np.where(exact, _extent(x).grid, 0.0), None, factors)
+        result.extent = Extent(np.where(exact, _extent(x).grid, 0.0), _peak(x), factors)
         return result
 
     def closed(self, x: Bounded) -> Bounded:
@@ -123,9 +129,12 @@ class RangeBounds(Bounds):
     def add(self, a: Bounded, b: Bounded) -> Bounded:
         result, (left, right) = super().add(a, b), map(_extent, (a, b))
         large = self._overflows(_finite(a.reach) + _finite(b.reach))
+        if np.any(both := left.overflowed & right.overflowed):  # ∞ − ∞ is NaN, even to a reciprocal
+            opposed = np.signbit(leading(a.value)) != np.signbit(leading(b.value))
+            result.unjudged = both & opposed | result.unjudged
         result.extent = Extent(
             np.fmin(left.grid, right.grid),
-            None if result.summands is not None else _peak(a) + _peak(b),
+            _peak(a) + _peak(b),
             np.maximum(left.factors, right.factors),
             large | left.overflowed | right.overflowed,
         )
@@ -138,7 +147,7 @@ class RangeBounds(Bounds):
         # Each multiplication can lose half the least subnormal, which later factors then scale.
         lost = factors * result.terms * self.least * peak
         result.absolute = result.absolute + np.where((a.reach != 0) & (b.reach != 0), lost, 0.0)
-        disputed = np.isinf(result.size) & (_may_give_nan(a, b) | _may_give_nan(b, a))
+        disputed = _may_give_nan(a, b) | _may_give_nan(b, a)
         overflows = self._overflows(peak) | left.overflowed | right.overflowed
         result.unjudged = overflows | disputed | result.unjudged
         grid = left.grid * right.grid
@@ -163,9 +172,16 @@ class RangeBounds(Bounds):
 
     def total(self, x: Bounded, along: Along, term: Term) -> Bounded:
         result, extent = super().total(x, along, term), _extent(x)
-        overflowed = self._overflows(along.sum(_finite(x.reach)))
+        reach = along.sum(_finite(x.reach))
+        overflowed = self._overflows(reach)
         overflowed = overflowed | along.reduce(np.logical_or, extent.overflowed)
-        result.extent = Extent(along.reduce(np.fmin, extent.grid), None, extent.factors, overflowed)
+        if np.any(overflowed):  # ∞ − ∞ is NaN, even to a reciprocal
+            rising, falling = (along.sum(np.fmax(s * leading(x.value), 0)) for s in (1, -1))
+            result.unjudged = self._overflows(np.minimum(rising, falling)) | result.unjudged
+        # A factor that is moved inside the sum may meet any of a term's own factors first.
+        peak = np.maximum(reach, along.reduce(np.maximum, _peak(x)))
+        factors = along.reduce(np.maximum, extent.factors)
+        result.extent = Extent(along.reduce(np.fmin, extent.grid), peak, factors, overflowed)
         return result
 
     def running_mean(self, total: Bounded, size: Bounded) -> Bounded:
@@ -180,9 +196,13 @@ class RangeBounds(Bounds):
         # A matrix unit may flush a subnormal product.
         result.absolute = result.absolute + result.summands * self.compute.min_normal
         grid = along.reduce(np.fmin, _extent(a).grid) * along.reduce(np.fmin, _extent(b).grid)
-        overflowed = self._overflows(along.dot(_finite(a.reach), _finite(b.reach)))
+        reach = along.dot(_finite(a.reach), _finite(b.reach))
+        peak = along.reduce(np.maximum, _peak(a)) * along.reduce(np.maximum, _peak(b))
+        for x, other in ((a, b), (b, a)):
+            if (infinite := np.isinf(x.size)).any() and np.any(zero := _may_be_zero(other)):
+                result.unjudged = (along.dot(infinite, zero) > 0) | result.unjudged
         grid = np.where(grid < self.compute.min_normal, 0.0, grid)
-        result.extent = Extent(grid, overflowed=overflowed)
+        result.extent = Extent(grid, np.maximum(reach, peak), overflowed=self._overflows(reach))
         return result
 
     def take(self, x: Bounded, index: Array, axis: int) -> Bounded:
