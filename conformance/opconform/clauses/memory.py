@@ -15,7 +15,9 @@ def add(op: Op) -> None:
 
     @op.clause(
         shapes=shapes.joined(shapes.listed(*whole_vectors), shapes.spread),
-        large_shapes=shapes.joined(shapes.fast_paths, shapes.listed((131, 1031))),
+        large_shapes=shapes.joined(
+            shapes.past_caches_in_fp32, shapes.fast_paths, shapes.listed((131, 1031))
+        ),
         large_shape_variants=len(names) + 2,
         examples=0,
     )

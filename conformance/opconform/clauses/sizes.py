@@ -74,7 +74,10 @@ def add(op: Op) -> None:
         """A call may have millions of elements, however they split among threads."""
         return draw.call()
 
-    @op.clause(large_shapes=shapes.past_caches, **LARGE)
+    # A lone row this long takes several kernels, whose sums one call may leave to the next.
+    second = shapes.listed(*[(1, 5 * 2**20 + 4099)] * (len(op.axes) == 1))
+
+    @op.clause(large_shapes=shapes.joined(shapes.past_caches, second), **LARGE)
     def past_caches(draw: Draw) -> Call:
         """An array may be larger than a CPU's caches, where kernels stream their stores."""
         return draw.call()

@@ -6,7 +6,7 @@ from typing import Any
 
 from opconform.inputs import rows, shapes, values
 from opconform.inputs.draw import Draw
-from opconform.inputs.shapes import FAST_PATHS
+from opconform.inputs.shapes import FAST_PATHS, NAN_PATHS
 from opconform.inputs.values import Values
 from opconform.spec import Args, Call, Op
 
@@ -45,7 +45,7 @@ def add(op: Op) -> None:
         return
     listed = _EACH_PAIR if _is_pointwise(op) else shapes.joined(shapes.spread, shapes.spread)
 
-    @op.clause(shapes=listed, **FAST_PATHS)
+    @op.clause(shapes=listed, **NAN_PATHS)
     def nan(draw: Draw) -> Call:
         """A NaN in any input reaches just the outputs whose formula holds it, even beside a
         zero."""

@@ -6,6 +6,7 @@ fills a large array thousands of times faster.
 """
 
 import functools
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
@@ -52,6 +53,21 @@ class RandomSource:
         return np.asarray(bits >> 1 | bits << 8 * fmt.size - 1).view(fmt.dtype)
 
 
+class Seeder:
+    """Gives each case a generator. Making a new one would take as long as drawing a small call."""
+
+    def __init__(self) -> None:
+        self._rng = np.random.default_rng(0)
+        self._state = self._rng.bit_generator.state
+
+    def source(self, key: object, case_index: int) -> RandomSource:
+        """It is good until the next."""
+        digest = hashlib.blake2b(repr((key, case_index)).encode(), digest_size=16).digest()
+        self._state["state"]["state"] = int.from_bytes(digest)
+        self._rng.bit_generator.state = self._state
+        return RandomSource(self._rng, case_index)
+
+
 class HypothesisSource:
     def __init__(self, draw: Callable[[st.SearchStrategy[Any]], Any]) -> None:
         self.draw = draw
@@ -70,7 +86,8 @@ class HypothesisSource:
     def floats(self, fmt: Format, low: int, high: int, shape: Shape) -> Array:
         if math.prod(shape) > SMALL_ARRAY:
             return self._seeded().floats(fmt, low, high, shape)
-        signs = 1 - 2 * self._array(st.booleans(), np.int64, shape)
+        negative = self.integer(0, 2 ** math.prod(shape)) >> np.arange(math.prod(shape)) & 1
+        signs = 1 - 2 * negative.reshape(shape)
         return fmt.array(signs * self._array(_magnitudes(fmt, low, high), np.float64, shape))
 
     def _array(self, elements: st.SearchStrategy[Any], dtype: type, shape: Shape) -> Array:

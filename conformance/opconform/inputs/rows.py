@@ -9,8 +9,10 @@ import numpy as np
 from opconform.inputs import values
 from opconform.inputs.draw import Draw
 from opconform.inputs.values import Values
-from opconform.numerics.formats import Array
-from opconform.spec import Args
+from opconform.numerics.formats import Array, Format
+from opconform.spec import Args, Shape
+
+WIDE = 1024
 
 
 def by_row(draw: Draw, name: str, array: Array) -> Array:
@@ -45,6 +47,17 @@ def some_rows_of(draw: Draw, name: str, special: Values) -> Array:
     rows = by_row(draw, name, array)
     rows[_some_rows(draw, rows)] = special(draw, draw.fmt(name), rows.shape[-1:])
     return array
+
+
+def with_outliers(draw: Draw, fmt: Format, shape: Shape) -> Array:
+    """For a first argument whose squares are summed. In a wide row the bound would hide a lost
+    element, so those at its ends and seams each weigh a few percent, as a model's outliers do."""
+    x, width = values.ordinary(draw, fmt, shape), draw.full_sizes[draw.op.width]
+    if width > WIDE:
+        rows, at = by_row(draw, draw.op.args[0].name, x), draw.positions(draw.op.width, 0)
+        low = min(width.bit_length() // 2, 9)
+        rows[..., at] = values.magnitudes(low, low + 1)(draw, fmt, (*rows.shape[:-1], at.size))
+    return x
 
 
 def exactly_summable(draw: Draw, name: str) -> Array:

@@ -142,17 +142,26 @@ thread_splits = listed((2, 20487), (255, 257), (128, 512), (131, 1031), (1027, 1
 
 many_elements = listed((514, 4096), (1027, 1031), (1, 2**20 + 37))
 
-tall_and_wide = listed((300, 2560), (2051, 768), (150, 12288), (137, 18440), (515, 7168))
-"""More rows than a GPU has multiprocessors, at widths that take several passes of a block."""
+tall_and_wide = listed(
+    (8195, 512), (4099, 1280), (2051, 2560), (515, 7168), (307, 12288), (137, 18440), (137, 36864)
+)
+"""For each octave of widths, some millions of elements and more rows than an H100 has
+multiprocessors."""
 
 
 def past_caches(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
-    """An array of more than 32 MiB, with a tail in every row. It has more elements than a GPU's
-    resident threads hold in their registers."""
-    size = max(
-        arg.format(dtypes).size for arg in op.arrays if len(arg.axes) == len(op.args[0].axes)
-    )
-    return [((2**25 // min(size, 4) // 4107 + 2) | 1, 4107)]
+    """An output of more than 32 MiB, or for 8-bit elements an input, with a tail in every row. It
+    has more elements than a GPU's resident threads hold in their registers."""
+    sizes = (arg.format(dtypes).size for arg in (op.outputs[0], op.args[0]))
+    size = min(next((size for size in sizes if size > 1), 1), 4)
+    return [(2**13 // size + 1, 4107)]
+
+
+def past_caches_in_fp32(op: Op, dtypes: Dtypes) -> Sequence[Shape]:
+    """Where that takes the fewest elements: for the clauses that only a streaming path's special
+    cases need at this size."""
+    shapes = past_caches(op, dtypes)
+    return shapes if shapes[0][0] < 2**12 and dtypes not in op.sampled else []
 
 
 def threaded_paths(op: Op, variants: int) -> Sequence[tuple[Shape, int]]:
@@ -167,6 +176,8 @@ fast_paths = listed((133, 8192))
 
 FAST_PATHS: dict[str, Any] = {"large_shapes": fast_paths, "large_shape_variants": 3}
 """The options of a clause on values that a kernel's fast paths may treat in their own way."""
+
+NAN_PATHS: dict[str, Any] = FAST_PATHS | {"large_shapes": joined(past_caches_in_fp32, fast_paths)}
 
 past_float_indices = listed((4099, 4099), (1, 2**24 + 2**16 + 5))
 """More elements than FP32 can count, or 65,535 blocks of 256 threads can cover."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from ctypes import c_float
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -200,4 +201,8 @@ def is_normal(values: Array, fmt: Format) -> Array:
 
 def as_scalar(value: Any, fmt: Format = FP32) -> Any:
     """A Python float that FP32 holds, an int or a bool."""
+    if isinstance(value, float) and fmt is FP32:
+        return c_float(value).value
+    if isinstance(value, np.ndarray) and value.dtype == fmt.dtype:
+        return value.item()
     return fmt.array(value).item() if fmt.precision else np.asarray(value, fmt.dtype).item()

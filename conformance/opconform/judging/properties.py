@@ -15,7 +15,7 @@ from hypothesis.internal.conjecture.providers import HypothesisProvider
 
 from opconform.inputs import shapes
 from opconform.inputs.calls import calls
-from opconform.inputs.choices import RandomSource
+from opconform.inputs.choices import Seeder
 from opconform.inputs.draw import Draw, known_call
 from opconform.inputs.limits import Limits
 from opconform.judging.oracle import Outputs, judge
@@ -78,6 +78,10 @@ class Property:
     @functools.cached_property
     def _key(self) -> int:
         return self.seed << 32 | zlib.crc32(f"{self.clause.id} {label(self.dtypes)}".encode())
+
+    @functools.cached_property
+    def _seeder(self) -> Seeder:
+        return Seeder()
 
     @property
     def _sampled(self) -> bool:
@@ -146,11 +150,11 @@ class Property:
         clause, op = self.clause, self.clause.op
         if case.known is not None:
             return known_call(op, *clause.known_inputs[case.known], self.limits.width_multiple)
-        rng = np.random.default_rng([self._key, case.case_index, *case.shape])
+        source = self._seeder.source((self._key, case.shape), case.case_index)
         shape = shapes.related(op, self.limits.fit(case.shape, op.width_axis))
         dense = clause.tier not in ("kernel", "large") or (clause.dense and not case.large)
         seed = None if dense and case.shape not in self.own_shapes else self.seed
-        draw = Draw(op, self.dtypes, shape, RandomSource(rng, case.case_index), self.limits, seed)
+        draw = Draw(op, self.dtypes, shape, source, self.limits, seed)
         call: Call = clause.generate(draw)
         return call
 

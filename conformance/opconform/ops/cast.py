@@ -6,7 +6,7 @@ import numpy as np
 from opconform.inputs import shapes, values
 from opconform.inputs.choices import Choices, RandomSource
 from opconform.inputs.draw import Draw
-from opconform.inputs.shapes import FAST_PATHS
+from opconform.inputs.shapes import FAST_PATHS, NAN_PATHS
 from opconform.numerics.formats import FLOATS, Array, Format, bits_of, wide
 from opconform.spec import BF16, FP16, FP32, INT8, MATRIX, Arg, Call, Dtypes, Op, Shape
 
@@ -114,7 +114,7 @@ def _add_pooled(name: str, sentence: str) -> None:
         shapes=shapes.joined(shapes.spread, whole_pool),
         dense=True,
         only=lambda dtypes: _has_pool(name, dtypes),
-        **FAST_PATHS,
+        **(NAN_PATHS if name == "nan" else FAST_PATHS),
     )(from_pool)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
-from opconform.inputs.shapes import FAST_PATHS
+from opconform.inputs.shapes import FAST_PATHS, NAN_PATHS
 from opconform.inputs.values import (
     magnitudes,
     near,
@@ -123,7 +123,7 @@ def signed_zero(draw: Draw) -> Call:
     return draw.call(y=sprinkled(values.zeros, 0.6), lo=lo, hi=hi)
 
 
-@op.clause(**FAST_PATHS)
+@op.clause(**NAN_PATHS)
 def nan(draw: Draw) -> Call:
     """A NaN value survives."""
     bounds = draw.variant({}, {"lo": 0.0}, {}, {"lo": 2.0, "hi": 1.0}, {"lo": 1.0, "hi": 1.0})

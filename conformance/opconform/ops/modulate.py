@@ -3,7 +3,7 @@ import numpy as np
 from opconform.clauses import bounded
 from opconform.clauses.bounded import TINY, short
 from opconform.inputs.draw import Draw
-from opconform.inputs.values import magnitudes, negative, positive
+from opconform.inputs.values import magnitudes, near, negative, positive
 from opconform.numerics.formats import Array, wide
 from opconform.spec import BF16, MATRIX, VECTOR, Arg, Args, Call, Diagnosis, Op, Term, round_to
 
@@ -54,7 +54,11 @@ bounded.add_subnormals(
     then=lambda draw, args: args if "x" in args else _cancelling(draw, args["scale"]),
 )
 bounded.add_subnormal_rounding(
-    op, [{"x": magnitudes(-14, -13), "scale": negative(short(-1, 0, 3)), "shift": 0}]
+    op,
+    [
+        {"x": magnitudes(-14, -13), "scale": negative(short(-1, 0, 3)), "shift": 0},
+        {"x": short(-14, -12, 2), "scale": near(2**-10 - 1), "shift": 0},
+    ],
 )
 op.known_input("final_rounding", BF16, x=[[256]], scale=[2**-9], shift=[-256])
 op.known_input("exact_results", BF16, x=[[1]], scale=[0], shift=[2**-8])

@@ -4,6 +4,7 @@ from opconform.clauses import bounded
 from opconform.clauses.bounded import TINY
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
+from opconform.inputs.rows import with_outliers
 from opconform.inputs.values import magnitudes
 from opconform.numerics.bounds import MOST_TERMS
 from opconform.numerics.formats import FP16, Array, Format, wide
@@ -42,7 +43,9 @@ def _gradients(draw: Draw, fmt: Format, shape: Shape) -> Array:
         return dy
     # Rows that repeat add up in step, which must not overflow FP16.
     counts = draw.repeats["rows"].counts if "rows" in draw.repeats else np.ones(rows)
-    may_be_dense = rows <= MOST_TERMS and (fmt is not FP16 or np.linalg.norm(counts) < 1500)
+    greatest_term = 8 * max(3, np.sqrt(draw.full_sizes["D"]) / 2)
+    fits = fmt is not FP16 or np.linalg.norm(counts) * greatest_term < FP16.max / 2
+    may_be_dense = rows <= MOST_TERMS and fits
     dense = (np.arange(draw.width) % 2 == draw.variant(0, 1)) & may_be_dense
     return values.blend(dense, dy, draw.thinned("dy", dy, 200, "rows"))
 
@@ -51,7 +54,14 @@ op = Op(
     "rms_norm_backward",
     formula,
     [
-        Arg("x", "in", "the forward op's rows, each with its own r and P", MATRIX, domain=_DOMAIN),
+        Arg(
+            "x",
+            "in",
+            "the forward op's rows, each with its own r and P",
+            MATRIX,
+            domain=_DOMAIN,
+            values=with_outliers,
+        ),
         Arg("gamma", "in", "the forward op's gains", VECTOR, domain=_DOMAIN),
         Arg("dy", "in", "the gradient of its y", MATRIX, domain=(-40, 24), values=_gradients),
         EPS,

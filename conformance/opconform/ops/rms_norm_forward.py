@@ -1,3 +1,4 @@
+from opconform.inputs.rows import with_outliers
 from opconform.ops.rms import clauses
 from opconform.ops.rms.formulas import EPS, InverseRms, inverse_rms
 from opconform.spec import BF16, FP16, FP32, MATRIX, VECTOR, Arg, Op, Term
@@ -11,7 +12,7 @@ op = Op(
     "rms_norm_forward",
     formula,
     [
-        Arg("x", "in", "the rows, each with its own r", MATRIX),
+        Arg("x", "in", "the rows, each with its own r", MATRIX, values=with_outliers),
         Arg("gamma", "in", "one gain per column", VECTOR),
         EPS,
         Arg("y", "out", "the normalised rows", MATRIX),

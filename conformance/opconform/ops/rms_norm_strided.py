@@ -3,6 +3,7 @@ import itertools
 from opconform.clauses import library
 from opconform.inputs import shapes
 from opconform.inputs.draw import Draw
+from opconform.inputs.rows import with_outliers
 from opconform.inputs.shapes import Own
 from opconform.ops.rms import clauses
 from opconform.ops.rms.formulas import EPS, InverseRms, inverse_rms
@@ -31,6 +32,7 @@ _DEFAULT = (
     (FP16, FP64, FP16, FP64),
     (BF16, FP16, FP32, FP64),
     (FP32, FP32, FP32, FP64),
+    (FP32, FP64, FP32, FP64),
 )
 
 
@@ -45,7 +47,13 @@ op = Op(
     "rms_norm_strided",
     formula,
     [
-        Arg("x", "in", "the tensor, with one r for each (outer, stride)", _TENSOR),
+        Arg(
+            "x",
+            "in",
+            "the tensor, with one r for each (outer, stride)",
+            _TENSOR,
+            values=with_outliers,
+        ),
         Arg("scale", "in", "one gain per inner index", ("inner",), typed=1),
         Arg("bias", "in", "one offset per inner index", ("inner",), typed=1, optional=True),
         EPS,

@@ -2,6 +2,7 @@ import itertools
 
 from opconform.inputs import shapes
 from opconform.inputs.draw import Draw
+from opconform.inputs.rows import with_outliers
 from opconform.ops.rms import clauses
 from opconform.ops.rms.formulas import EPS, InverseRms, inverse_rms
 from opconform.spec import VECTOR, Arg, Call, Op, Term
@@ -17,7 +18,7 @@ op = Op(
     "rms_norm_vector",
     formula,
     [
-        Arg("x", "in", "the vector, with one r over all of it", VECTOR),
+        Arg("x", "in", "the vector, with one r over all of it", VECTOR, values=with_outliers),
         Arg("gamma", "scalar", "the gain"),
         Arg("beta", "scalar", "the offset"),
         EPS,

@@ -2,7 +2,7 @@ import math
 
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
-from opconform.inputs.shapes import FAST_PATHS
+from opconform.inputs.shapes import FAST_PATHS, NAN_PATHS
 from opconform.inputs.values import magnitudes, near, representable_in, sprinkled
 from opconform.spec import FP16, FP32, INT8, MATRIX, Arg, Call, Diagnosis, Op, where
 
@@ -67,7 +67,7 @@ def signed_zero(draw: Draw) -> Call:
     return draw.call(x=sprinkled(values.zeros, 0.6), t=t)
 
 
-@op.clause(**FAST_PATHS)
+@op.clause(**NAN_PATHS)
 def nan(draw: Draw) -> Call:
     """A NaN on either side gives 0."""
     t = draw.variant(-0.5, math.nan, 0.0, -math.nan, values.ordinary)

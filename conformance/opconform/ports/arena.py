@@ -26,7 +26,7 @@ GAP = 2**20
 LEAD = 2**17
 """Room in a slot before its array, for a guard band and an overlapping argument."""
 BAND = 1024
-LEAST_SLOT = 2**26
+LEAST_SLOT = 2**26 + 2**20
 
 
 def anonymous_file() -> int:
