@@ -1,6 +1,6 @@
 # PYTHON=python3.13 chooses the interpreter that .venv is made from.
 # VENV=DIR uses an environment of your own as it is. Only old-toolkits still installs.
-# ARGS="..." is passed on by test, bench, peers, evidence, sanitize and gpu.
+# ARGS="..." is passed on by test, bench, peers, evidence, suite-speed, sanitize and gpu.
 PYTHON = python3
 VENV = .venv
 RUN = PYTHONPATH=tools:conformance/tests $(VENV)/bin/python -m
@@ -43,7 +43,7 @@ serve: $(BASE)
 	$(RUN) mkdocs serve
 
 suite-speed: install
-	$(RUN) suite_speed
+	$(RUN) suite_speed $(ARGS)
 
 bench peers: install-peers
 	$(RUN) $@ $(ARGS)

@@ -1,63 +1,156 @@
-"""Times the suite itself, through the interfaces that a porter calls: `make suite-speed`."""
+"""Times the suite itself, through the interfaces that a porter calls: `make suite-speed`.
 
+Each figure is one run, from the command to the verdict, and its CPU time counts every process.
+`assert_conforms` is timed without its imports. The cold `make conformance` runs in a copy of the
+checkout with empty caches, and the next in that copy after an edit to a kernel's file.
+"""
+
+import argparse
+import json
+import os
+import resource
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-import tracemalloc
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeAlias
 
-import numpy as np
+import provenance
+from opconform import files
+from opconform.ops import OPS, find_op
 
-from opconform import assert_conforms
-from opconform.cli.commands.init import examples
-from opconform.numerics.formats import BF16, FP32, Format
-from opconform.ops import OPS
-
+Figure: TypeAlias = dict[str, Any]
+"""`seconds` and `cpu_seconds`, or `not_run` and why."""
+_PORT = "conformance/examples/numpy_port.py"
+_EDITED, _EDITED_OP = "impl/refops/jit/elementwise.py", "clamp"
 _ALWAYS_WRONG = """
 right = widen
 def widen(*args): return right(*args) * 1.01
 """
+_NOT_SOURCES = shutil.ignore_patterns(".*", "__pycache__", "site", "generated")
 
 
-def command(port: Path, *options: str) -> float:
-    """Seconds from the command to the verdict."""
+@dataclass(frozen=True)
+class Checkout:
+    root: Path
+    scratch: Path
+
+    @property
+    def python(self) -> str:
+        own = self.root / ".venv/bin/python"
+        return str(own) if own.exists() else sys.executable
+
+    def _timed(self, command: Sequence[str], root: Path, code: int = 0) -> tuple[Figure, str]:
+        """With the packages under `root`. A run that ends with another `code` gives no time."""
+        folders = ("conformance", "impl", "tools", "conformance/tests")
+        variables = os.environ | {
+            "PYTHONPATH": os.pathsep.join(str(root / folder) for folder in folders),
+            "REFOPS_CACHE_DIR": str(self.scratch / "refops"),
+            "NUMBA_CACHE_DIR": str(self.scratch / "numba"),
+            "MAKEFLAGS": "",
+        }
+        start, cpu = time.perf_counter(), _cpu_seconds()
+        done = subprocess.run(
+            command, cwd=self.scratch, env=variables, capture_output=True, text=True
+        )
+        times = {"seconds": time.perf_counter() - start, "cpu_seconds": _cpu_seconds() - cpu}
+        if done.returncode == code:
+            return times, done.stdout
+        words = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+        return {"not_run": f"exit status {done.returncode}: {words}"}, ""
+
+    def run(self, *options: str, wrong: bool = False) -> Figure:
+        port = self.scratch / "port.py"
+        port.write_text((self.root / _PORT).read_text() + _ALWAYS_WRONG * wrong)
+        command = [self.python, "-m", "opconform", "run", "--port", str(port), *options]
+        return self._timed(command, self.root, code=int(wrong))[0]
+
+    def spot_check(self, rows: int, dtype: str) -> Figure:
+        script = Path(__file__).with_name("spot_check_speed.py")
+        figure, printed = self._timed([self.python, "-P", str(script), str(rows), dtype], self.root)
+        return json.loads(printed) if printed else figure
+
+    def make(self, *arguments: str) -> Figure:
+        copy = self.scratch / "copy"
+        if copy.exists():
+            with (copy / _EDITED).open("a") as source:
+                source.write("# An edit.\n")
+        else:
+            shutil.copytree(self.root, copy, ignore=_NOT_SOURCES)
+        own = [f"VENV={Path(self.python).parent.parent}", f"RUN={shlex.quote(self.python)} -m"]
+        command = ["make", "-C", str(copy), "-o", "install", "conformance", *own, *arguments]
+        return self._timed(command, copy)[0]
+
+
+def _cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def cases(ops: Sequence[str], long: bool) -> Iterator[tuple[str, Callable[[Checkout], Figure]]]:
+    def run(*options: str) -> tuple[str, Callable[[Checkout], Figure]]:
+        return shlex.join(["opconform", "run", *options]), lambda it: it.run(*options)
+
+    if long:
+        yield run()
+        yield run("--jobs", "1")
+        yield "opconform run, with every op wrong", partial(Checkout.run, wrong=True)
+    for op in map(find_op, ops or OPS):
+        for dtype in dict.fromkeys(dtypes[0].name for dtypes in op.dtypes):
+            yield run("--op", op.name, "--dtype", dtype)
+    for dtype in () if ops else ("fp32", "bf16"):
+        for rows in (4096, 40960) if long else (4096,):
+            name = f"assert_conforms, {rows} × 4096 RMSNorm in {dtype}"
+            yield name, partial(Checkout.spot_check, rows=rows, dtype=dtype)
+    if long:
+        yield "make conformance, cold", Checkout.make
+        yield (
+            f"make conformance OP={_EDITED_OP}, after an edit",
+            lambda it: it.make(f"OP={_EDITED_OP}"),
+        )
+
+
+def spelled(figure: Figure) -> str:
+    if "not_run" in figure:
+        return f"not run ({figure['not_run']})"
+    peak = f", {figure['peak_bytes'] / 2**20:.1f} MiB" if "peak_bytes" in figure else ""
+    return f"{figure['seconds']:.2f} s ({figure['cpu_seconds']:.2f} s of CPU){peak}"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("suite_speed", description="Time the suite itself.")
+    add = parser.add_argument
+    add("--baseline", type=Path, metavar="DIR", help="another checkout, to time beside this one")
+    add("--quick", action="store_true", help="leave out the whole runs and make conformance")
+    add("--op", action="append", default=[], choices=list(OPS), help="time only this op's runs")
+    add("--output", type=Path, default=provenance.ROOT / "reports/suite-speed.json")
+    given = parser.parse_args(argv)
+    roots = {"ours": provenance.ROOT}
+    if given.baseline:
+        if not (given.baseline / _PORT).is_file():
+            parser.error(f"{given.baseline} is no checkout: it lacks {_PORT}")
+        roots["baseline"] = given.baseline.resolve()
+    stamp = provenance.stamp(["conformance/opconform", _PORT], ["hypothesis"])
+    complete, rows = not (given.quick or given.op), list[dict[str, Any]]()
     with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
-        run = [sys.executable, "-m", "opconform", "run", "--port", str(port), *options]
-        if subprocess.run(run, cwd=folder, stdout=subprocess.DEVNULL).returncode > 1:
-            sys.exit(f"{port} could not be judged")
-        return time.perf_counter() - start
-
-
-def spot_check(rows: int, fmt: Format) -> str:
-    x = np.random.default_rng(0).standard_normal((rows, 4096), np.float32).astype(fmt.dtype)
-    gamma, wide = x[0], x.astype(np.float32)
-    wide /= np.sqrt(np.einsum("ij,ij->i", wide, wide)[:, None] / 4096 + np.float32(1e-6))
-    y = (wide * gamma.astype(np.float32)).astype(fmt.dtype)
-    start = time.perf_counter()
-    assert_conforms("rms_norm_forward", (x, gamma, 1e-6), y)
-    seconds = time.perf_counter() - start
-    tracemalloc.start()
-    assert_conforms("rms_norm_forward", (x, gamma, 1e-6), y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return f"{seconds:.2f} s, {peak / 2**20:.1f} MiB"
-
-
-def main() -> None:
-    port = examples() / "numpy_port.py"
-    print(f"run, NumPy example: {command(port):.1f} s")
-    for op in OPS:
-        print(f"run --op {op}: {command(port, '--op', op):.1f} s")
-    with tempfile.TemporaryDirectory() as folder:
-        wrong = Path(folder, "wrong.py")
-        wrong.write_text(port.read_text() + _ALWAYS_WRONG)
-        print(f"run, every op wrong: {command(wrong):.1f} s")
-    for fmt in (FP32, BF16):
-        for rows in (4096, 40960):
-            print(f"assert_conforms, {rows} × 4096 RMSNorm in {fmt}: {spot_check(rows, fmt)}")
+        checkouts = {
+            key: Checkout(root, Path(tempfile.mkdtemp(dir=folder))) for key, root in roots.items()
+        }
+        for name, measure in cases(given.op, complete):
+            figures = {key: measure(checkout) for key, checkout in checkouts.items()}
+            rows.append({"name": name, **figures})
+            print(f"{name}: {'; baseline '.join(map(spelled, figures.values()))}", flush=True)
+    problems = [row["name"] for row in rows if "not_run" in row["ours"]]
+    findings = {"complete": complete, "problems": problems, "rows": rows}
+    files.write_json(given.output, {"format_version": 1, **stamp, **findings})
+    return 1 if problems else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -18,7 +18,7 @@ KEPT = [
     GPU_RESULTS,
     *(
         REPORTS / f"{name}.json"
-        for name in ("peers", "evidence", "mutation", "bench", "bench-cuda")
+        for name in ("peers", "evidence", "mutation", "bench", "bench-cuda", "suite-speed")
     ),
 ]
 

@@ -32,6 +32,7 @@ def generated(reports: Reports) -> Iterator[tuple[str, str]]:
     for name, record in timings.items():
         if cells := benchmarks.timed(record):
             yield f"{name}.svg", plots.speedups(cells)
+    yield "suite-speed.md", benchmarks.suite_page(reports.read("suite-speed"))
     yield "bounds.svg", plots.bounds()
     yield "report.css", html.stylesheet()
     # mkdocs.yml and the home page include these. A dotfile is not published by itself.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import bench
+import suite_speed
 from bench.summary import label
 from bench.text import gaps
 from sitegen.reports import Record
@@ -38,3 +39,8 @@ def timed(record: Record | None) -> list[Entry]:
 def page(cpu: Record | None, gpu: Record | None) -> str:
     helpers = {"figure": _figure, "probes": _probes, "timed": timed, "gaps": gaps, "name_of": label}
     return render("benchmarks.md.jinja", cpu=cpu, gpu=gpu, method=method(bench), **helpers)
+
+
+def suite_page(record: Record | None) -> str:
+    helpers = {"spelled": suite_speed.spelled, "method": method(suite_speed)}
+    return render("suite-speed.md.jinja", record=record, **helpers)

@@ -20,6 +20,7 @@ SECTIONS = {
         "generated/trust.md",
         "generated/peers.md",
         "generated/benchmarks.md",
+        "generated/suite-speed.md",
     ],
     "Reference": ["cli.md", "formats.md", "speed.md", "cuda.md"],
 }

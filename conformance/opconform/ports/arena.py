@@ -196,8 +196,11 @@ class Arena:
             with _claiming(array.nbytes):
                 os.posix_fallocate(self.fd, start, array.nbytes)
         view: Array = np.ndarray(array.shape, array.dtype, self.memory, start, strides)
-        for index, piece in pieces(array):
-            bits_of(view)[index] = piece
+        if isinstance(array, Repeated):
+            for index, piece in pieces(array):
+                bits_of(view)[index] = piece
+        else:
+            bits_of(view)[...] = bits_of(array)
         return Placed(array, start, view, strides)
 
     def reserve(self, nbytes: int) -> None:
