@@ -179,7 +179,9 @@ class RangeBounds(Bounds):
             rising, falling = (along.sum(np.fmax(s * leading(x.value), 0)) for s in (1, -1))
             result.unjudged = self._overflows(np.minimum(rising, falling)) | result.unjudged
         # A factor that is moved inside the sum may meet any of a term's own factors first.
-        peak = np.maximum(reach, along.reduce(np.maximum, _peak(x)))
+        peak = np.maximum(
+            np.maximum(reach, 1.0), along.reduce(np.maximum, _peak(x) * (x.reach != 0))
+        )
         factors = along.reduce(np.maximum, extent.factors)
         result.extent = Extent(along.reduce(np.fmin, extent.grid), peak, factors, overflowed)
         return result
