@@ -7,6 +7,7 @@ import pytest
 
 from opconform import cli
 from opconform.cli.commands.bench import _repeatable
+from opconform.inputs.choices import RandomSource
 from opconform.inputs.draw import Draw
 from opconform.numerics.formats import FP16
 from opconform.ops import OPS
@@ -75,7 +76,7 @@ def test_an_emulation_and_a_huge_shape_are_refused(tmp_path, capsys):
 
 def test_repeats_in_place_neither_overflow_nor_fade():
     def drawn(op):
-        return _repeatable(Draw(OPS[op], (FP16,), (3, 8), 0, np.random.default_rng(0)))
+        return _repeatable(Draw(OPS[op], (FP16,), (3, 8), RandomSource(np.random.default_rng(0))))
 
     assert (abs(drawn("div_inplace")["x"]) == 1).all()
     assert abs(drawn("axpby_inplace")["a"]) < 1

@@ -12,7 +12,7 @@ from opconform.cli.commands.init import examples
 from opconform.inputs.draw import known_call
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Selection
-from opconform.numerics.formats import BF16, FP16, FP32, bits_of
+from opconform.numerics.formats import BF16, E4M3, E5M2, FP16, FP32, bits_of
 from opconform.ops import OPS
 from opconform.ports import header
 from opconform.ports.port import Port
@@ -89,27 +89,30 @@ def test_the_example_passes(tmp_path):
             (clause, dtypes)
             for clause, dtypes in runner.items
             if clause.name == "formula"
-            or (dtypes == clause.op.dtypes[0] and clause.shapes(clause.op, dtypes))
+            or (dtypes == clause.op.dtypes[0] and runner.property(clause, dtypes).listed)
         ]
         results = [runner.verdict(*item) for item in items]
     assert [result for result in results if result.status != "passed"] == []
 
 
-@pytest.mark.parametrize("fmt", [FP16, BF16], ids=str)
+@pytest.mark.parametrize("fmt", [FP16, BF16, E4M3, E5M2], ids=str)
 @np.errstate(all="ignore")
 def test_loads_and_stores_are_right_for_every_value_and_around_every_tie(tmp_path, fmt):
-    library = ctypes.CDLL(str(build(tmp_path, EXAMPLE)))
+    convert = """void convert(int from, int to, int64_t n, const void *src, void *dst) {
+        for (int64_t i = 0; i < n; i++) opconform_store(to, dst, i, opconform_load(from, src, i));
+    }"""
+    library = ctypes.CDLL(str(build(tmp_path, INCLUDE + convert)))
 
     def check(src, source, target):
         dst = np.empty(src.size, target.dtype)
         codes = header.CODES[source], header.CODES[target]
-        library.opconform_cast(*codes, ctypes.c_int64(src.size), src.ctypes, dst.ctypes)
+        library.convert(*codes, ctypes.c_int64(src.size), src.ctypes, dst.ctypes)
         right = target.array(src)
         assert np.array_equal(np.isnan(dst), np.isnan(right))
         assert np.array_equal(*(bits_of(array)[~np.isnan(right)] for array in (dst, right)))
 
-    check(np.arange(2**16, dtype=np.uint16).view(fmt.dtype), fmt, FP32)
-    # Every tie of either format is an FP32 whose low 12 bits are zero.
+    check(np.arange(256**fmt.size, dtype=fmt.uint).view(fmt.dtype), fmt, FP32)
+    # Every tie of these formats is an FP32 whose low 12 bits are zero.
     coarse = np.arange(2**20, dtype=np.uint32) << 12
     check(np.concatenate([coarse - 1, coarse, coarse + 1]).view(np.float32), FP32, fmt)
 

@@ -8,7 +8,7 @@ import pytest
 from opconform.api.spot_check import in_domain
 from opconform.inputs.limits import Limits
 from opconform.judging.oracle import compare, judge
-from opconform.judging.properties import Property, known_call
+from opconform.judging.properties import Property
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import BF16, FLOATS, FORMAT_OF, FP16, FP32, bits_of, wide
 from opconform.ops import CLAUSES, OPS
@@ -30,6 +30,7 @@ HOME = {
     },
     "infinity": {
         "nan_bound",
+        "crossed_bounds",
         "infinity",
         "overflow",
         "aliasing_nan",
@@ -38,8 +39,16 @@ HOME = {
         "by_zero",
         "zero_row",
     },
-    "subnormal": {"subnormals"},
-    "negative zero": {"signed_zero", "nan", "aliasing_nan", "infinity", "by_zero", "subnormals"},
+    "subnormal": {"subnormals", "subnormal_rounding"},
+    "negative zero": {
+        "signed_zero",
+        "nan",
+        "aliasing_nan",
+        "infinity",
+        "by_zero",
+        "subnormals",
+        "subnormal_rounding",
+    },
 }
 
 
@@ -53,7 +62,7 @@ def poisoned(call):
     return {arg.name: call[arg.name] for arg in call.op.outputs if call[arg.name] is not None}
 
 
-def kinds_in(call):
+def kinds_in(clause, call):
     """The special kinds of value among a call's inputs and right results."""
     representable = [
         (wide(call[arg.name]), arg.format(call.dtypes))
@@ -61,12 +70,11 @@ def kinds_in(call):
         if call[arg.name] is not None
     ]
     for _, block in compare(call, poisoned(call)) if call.elements else ():
-        assert not np.any(block.unjudged)
+        assert not np.any(block.unjudged), clause.id
         result = block.fmt.round(leading(block.value))
         # A bounded op may flush such a result, except in the clause on subnormals.
-        representable.append(
-            (np.where(np.abs(result) < 1, 0, result) if call.op.bound else result, block.fmt)
-        )
+        kept = result if call.op.exact else np.where(np.abs(result) < 1, 0, result)
+        representable.append((kept, block.fmt))
     found = set()
     for values, fmt in representable:
         size = np.abs(values)
@@ -74,7 +82,7 @@ def kinds_in(call):
             "nan": np.isnan(size),
             "infinity": np.isinf(size),
             "subnormal": (size > 0) & (size < fmt.min_normal) & bool(fmt.precision),
-            "negative zero": (size == 0) & np.signbit(values) & (not call.op.bound),
+            "negative zero": (size == 0) & np.signbit(values) & call.op.exact,
         }
         found |= {kind for kind, where in kinds.items() if where.any()}
     return found
@@ -87,7 +95,7 @@ def test_special_values_stay_in_their_own_clauses_and_the_rest_in_the_domain(op,
             found = set()
             prop = Property(clause, dtypes, slow=True, seed=7)
             for call in map(prop.call, prop.listed[:: 1 + len(prop.listed) // 40 * 4]):
-                found |= (kinds := kinds_in(call))
+                found |= (kinds := kinds_in(clause, call))
                 assert kinds & {"nan", "infinity"} or in_domain(call), clause.id
             assert all(clause.name in HOME[kind] for kind in found), (clause.id, found)
             wanted = {"nan": "nan", "infinity": "infinity", "overflow": "infinity"}.get(clause.name)
@@ -96,12 +104,8 @@ def test_special_values_stay_in_their_own_clauses_and_the_rest_in_the_domain(op,
 
 def cast_inputs(src, dst):
     clauses = [c for c in OPS["cast"].clauses.values() if c.tier == "kernel" and c.only((src, dst))]
-    drawn = [
-        call
-        for c in clauses
-        if c.shapes(c.op, (src, dst))
-        for call in calls(c, (src, dst), slow=True)
-    ]
+    pooled = [Property(c, (src, dst), slow=True) for c in clauses if c.dense]
+    drawn = [prop.call(case) for prop in pooled for case in prop.listed]
     return np.concatenate([bits_of(call["src"]).ravel() for call in drawn])
 
 
@@ -160,18 +164,15 @@ def test_a_seed_gives_one_run_and_another_seed_another():
         return [call["y"].tobytes() for call in calls(CLAUSES["clamp.formula"], (FP32,), seed=seed)]
 
     assert run(1) == run(1)
-    assert not set(run(1)) & set(run(2))
+    # Hypothesis starts each run with its simplest call.
+    assert len(set(run(1)) & set(run(2))) <= 1
 
 
 @pytest.mark.parametrize("op", OPS.values(), ids=str)
 def test_inputs_obey_the_limits(op):
     limits, dtypes = Limits(width_multiple=24, max_width=500, alignment=32), op.dtypes[1]
     for clause in op.clauses.values():
-        if (
-            clause.tier in ("kernel", "library")
-            and clause.only(dtypes)
-            and clause.shapes(op, dtypes)
-        ):
+        if clause.tier in ("kernel", "library") and clause.only(dtypes):
             prop = Property(clause, dtypes, limits, slow=True)
             for call in map(prop.call, prop.listed[::3]):
                 assert limits.admits(call.shape[op.width_axis]), clause.id
@@ -189,6 +190,8 @@ KNOWN = [
     ("rms_norm_forward.eps", 1, [0, 0], [math.nan, math.nan]),
     ("rms_norm_backward.accumulates", 0, [1032], [256]),
     ("rms_norm_backward.accumulates", 0, [1032], [1024]),
+    ("rms_norm_backward.small_gradients", 0, [2**-27], [0]),
+    ("modulate.exact_results", 0, [1], [1 + 2**-7]),
     ("modulate.final_rounding", 0, [0.5], [0]),
     ("axpby_inplace.scalar_precision", 0, [0.25], [0]),
     ("axpby_inplace.final_rounding", 0, [30000], [math.nan]),
@@ -199,10 +202,17 @@ KNOWN = [
     ("cast.final_rounding", 1, [1], [1 + 1 / 128]),
     ("cast.nan", 0, [math.nan], [-0.0]),
     ("cast.subnormals", 0, [2**-24], [0]),
+    ("cast.subnormal_rounding", 0, [0x98 * 2**-24], [0x99 * 2**-24]),
+    ("cast.subnormal_rounding", 0, [0], [0x99 * 2**-24]),
     ("clamp.nan", 0, [math.nan], [0]),
     ("clamp.crossed_bounds", 0, [1], [2]),
     ("clamp.signed_zero", 0, [-0.0], [0.0]),
 ]
+
+
+def test_every_known_input_is_listed_here():
+    known = {(c.id, n) for c in CLAUSES.values() for n in range(len(c.known_inputs))}
+    assert known == {row[:2] for row in KNOWN}
 
 
 @pytest.mark.parametrize(("clause_id", "number", "right", "faulty"), KNOWN)
@@ -210,9 +220,9 @@ def test_a_known_input_admits_the_right_value_and_not_the_faulty_one(
     clause_id, number, right, faulty
 ):
     clause = CLAUSES[clause_id]
-    dtypes, given = clause.examples[number]
-    assert any(case.known == number for case in Property(clause, dtypes).listed)
-    call, name = known_call(clause.op, dtypes, given), clause.op.outputs[-1].name
+    prop = Property(clause, clause.known_inputs[number][0])
+    (call,) = (prop.call(case) for case in prop.listed if case.known == number)
+    name = clause.op.outputs[-1].name
     for result, wrong in ((right, False), (faulty, True)):
         output = FORMAT_OF[call[name].dtype].array(result).reshape(call[name].shape)
         assert bool(judge(call, {name: output}).mismatch) == wrong

@@ -35,10 +35,13 @@ FLUSH = "y[...] = y * x; y[abs(y) < 2.0**-126] *= 0; return"
 
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
-    """Judges a port whose mul_inplace starts with `body`, and gives its statuses by clause name."""
+    """Judges a port whose mul_inplace starts with `body`, and gives the clauses that failed.
+
+    With no `header` of its own it is spared the large shapes, which take most of the time.
+    """
     monkeypatch.chdir(tmp_path)
 
-    def run(body="pass", *options, header="", dtype="fp32"):
+    def run(body="pass", *options, header="SLOW = True", dtype="fp32"):
         source = PORT.format(header=header, body=textwrap.indent(body, "    "))
         (tmp_path / "port.py").write_text(source)
         ops = [] if "--op" in options else ["--op", "mul_inplace"]
@@ -129,13 +132,13 @@ def test_a_failure_is_shrunk_to_the_size_at_which_it_begins(run):
 
 
 def test_an_unsupported_dtype_is_no_verdict(run):
-    run("if y.size: raise NotImplementedError")
+    run("if y.size: raise NotImplementedError", header="")
     assert (run.code, statuses(run)) == (2, {"unsupported"})
 
 
 def test_a_port_cannot_pass_by_taking_only_the_easy_inputs(run):
     assert "formula" in run("if y.shape[1] % 8: raise NotImplementedError")
-    assert "formula" in run("if y.shape[1] < 30_000: raise NotImplementedError")
+    assert "formula" in run("if y.shape[1] < 30_000: raise NotImplementedError", header="")
     assert statuses(run) == {"passed", "failed"}
 
 
@@ -156,7 +159,7 @@ def test_a_slow_port_is_spared_the_large_shapes_and_says_so(run):
 
 def test_large_is_not_run_where_memory_is_short(run, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: type("", (), {"available": 2**30}))
-    run("pass", "--large")
+    run("pass", "--large", header="")
     assert run.results["float_indices"].status == "passed"
     assert run.results["index_width"].status == "not_run"
     assert "20 GiB" in run.results["index_width"].reason
@@ -164,7 +167,7 @@ def test_large_is_not_run_where_memory_is_short(run, monkeypatch):
 
 def test_a_port_that_runs_out_of_memory_on_a_large_call_is_not_run(run, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: type("", (), {"available": 2**30}))
-    assert run("if y.size > 2**24: raise MemoryError", "--large") == set()
+    assert run("if y.size > 2**24: raise MemoryError", "--large", header="") == set()
     assert run.results["float_indices"].status == "not_run"
 
 
@@ -243,7 +246,7 @@ def test_a_bad_waiver_file_is_an_error(run, tmp_path, text, said):
 
 
 def test_replay_fails_until_the_port_is_fixed(run, tmp_path, capsys):
-    assert run("if x.ctypes.data % 16: return") == {"alignment", "in_bounds"}
+    assert run("if x.ctypes.data % 16: return") == {"alignment"}
     saved = run.results["alignment"]
     command = ["replay", saved.failure_file, "--port", "port.py"]
     assert main(command) == 1

@@ -115,15 +115,15 @@ def edited(change):
     return edit
 
 
-def as_fp8(path):
-    header = b'{"0.y":{"dtype":"F8_E4M3","shape":[1],"data_offsets":[0,1]}}'
-    path.write_bytes(len(header).to_bytes(8, "little") + header + b"\0")
+def as_complex(path):
+    header = b'{"0.y":{"dtype":"C64","shape":[1],"data_offsets":[0,8]}}'
+    path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(8))
 
 
 DAMAGE = {
     "is missing, and": lambda path: path.unlink(),
     "cannot read": lambda path: path.write_bytes(path.read_bytes()[:-1]),
-    "a dtype that the contract does not know": as_fp8,
+    "a dtype that the contract does not know": as_complex,
     "3.y is missing": edited(lambda t: {"3.y": None}),
     "999.y is not an output": edited(lambda t: {"999.y": t["0.y"]}),
     "3.y is int8[": edited(lambda t: {"3.y": t["3.y"].ravel()}),

@@ -10,6 +10,7 @@ SECTIONS = {
         "guides/failures.md",
         "guides/ci.md",
         "guides/vectors.md",
+        "guides/own-op.md",
         "guides/refops.md",
         "guides/add-an-op.md",
     ],

@@ -31,11 +31,12 @@ class NotJudged(AssertionError):
 
 @default_mode()
 @np.errstate(all="ignore")
-def assert_conforms(op: str, inputs: Any, outputs: Any, *, depth: int | None = None) -> float:
+def assert_conforms(op: Op | str, inputs: Any, outputs: Any, *, depth: int | None = None) -> float:
     """Raises AssertionError unless every output element is one that the contract allows.
 
     One call is a spot check; `opconform run` is the test.
 
+    `op` is an op's name, or an `Op` of your own.
     `inputs` and `outputs` are dicts by argument name, or sequences in the contract's order, and a
     single output may stand alone. An argument updated in place is in both, as it was before and
     after. `depth` is the kernel's longest chain of additions, which tightens the bound on sums.

@@ -69,16 +69,24 @@ def add(op: Op) -> None:
     def partner(arg: Arg) -> str:
         return next(other.name for other in op.inputs if other.typed == arg.typed)
 
+    def has_set_dtype(arg: Arg) -> bool:
+        return partner(arg) != arg.name or isinstance(arg.typed, Format)
+
+    def sharing(arg: Arg, axis: str) -> list[str]:
+        return [other.name for other in op.inputs if other is not arg and axis in other.axes]
+
     def own_axes(arg: Arg) -> list[int]:
         """Along these, another length may only make another well-formed call."""
-        return [place for place, axis in enumerate(arg.axes) if axis not in first.axes]
+        return [place for place, axis in enumerate(arg.axes) if not sharing(arg, axis)]
+
+    def blamed(arg: Arg) -> tuple[str, ...]:
+        """Of two shapes that do not fit, either may be the wrong one."""
+        rivals = [name for axis in arg.axes for name in sharing(arg, axis)[:1]]
+        return (arg.name,) if arg in vectors else (arg.name, *dict.fromkeys(rivals))
 
     def wrong_shapes(draw: Draw, args: Sequence[Arg]) -> list[Misuse]:
         return [
-            Misuse(
-                {arg.name: _filled(draw.fmt(arg.name), shape)},
-                (arg.name,) if arg in vectors else (arg.name, first.name),
-            )
+            Misuse({arg.name: _filled(draw.fmt(arg.name), shape)}, blamed(arg))
             for arg in args
             for shape in _other_shapes(draw.shape(arg.name), arg.axes == first.axes, own_axes(arg))
         ]
@@ -87,7 +95,7 @@ def add(op: Op) -> None:
         return [
             Misuse({arg.name: _filled(fmt, draw.shape(arg.name))}, (arg.name, partner(arg)))
             for arg in args
-            if partner(arg) != arg.name and isinstance(arg.typed, int)
+            if has_set_dtype(arg)
             for fmt in _other_formats(draw.fmt(arg.name))
         ]
 
@@ -103,17 +111,23 @@ def add(op: Op) -> None:
         return misuses
 
     def floats(dtypes: Sequence[Format]) -> bool:
-        return INT8 not in dtypes
+        """Whether INT8 is wrong for each of these."""
+        changed = [(*dtypes[:place], INT8, *dtypes[place + 1 :]) for place in range(len(dtypes))]
+        takes_floats = any(arg.format(tuple(dtypes)).precision for arg in op.inputs)
+        return takes_floats and INT8 not in dtypes and not set(changed) & set(op.all_dtypes)
 
-    if read_only := [arg for arg in others if arg not in summed_into]:
+    read_only = [arg for arg in others if arg not in summed_into]
+    if any(len(own_axes(arg)) < len(arg.axes) for arg in read_only):
 
-        @clause(op, 20)
+        @clause(op, max(20, 5 * sum(len(arg.axes) for arg in read_only)))
         def shape_mismatch(draw: Draw) -> Call:
             """Inputs whose shapes do not fit, such as a vector without D elements, are an error
             that names the op and the argument, and leaves every argument as it was."""
             return misused(draw, wrong_shapes(draw, read_only))
 
-        @clause(op, 6)
+    if any(map(has_set_dtype, read_only)):
+
+        @clause(op, max(6, 3 * len(read_only)))
         def dtype_mismatch(draw: Draw) -> Call:
             """Inputs whose dtypes should agree and do not are an error that names the op and the
             argument, and leaves every argument as it was."""
@@ -179,7 +193,12 @@ def add(op: Op) -> None:
         longer = [m for m in wrong_shapes(draw, others) if any(a.size for a in m.passed.values())]
         return misused(draw, [*integers(draw), *wrong_dtypes(draw, others), *longer])
 
-    pairs = [(a.name, b.name) for a in op.outputs for b in op.arrays if a is not b]
+    # Two inputs of different types cannot both hold valid values in the same bytes.
+    pairs = [
+        (a.name, b.name)
+        for a, b in itertools.product(op.outputs, op.arrays)
+        if a is not b and (a.typed == b.typed or "out" in (a.role, b.role))
+    ]
     if pairs:
 
         @clause(op, 10 * len(pairs), shapes.listed((4, 8), (6, 40), (4, 6000)))

@@ -4,6 +4,7 @@ Hypothesis shrinks the calls that it drew. This is for the listed ones, which it
 """
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -53,6 +54,8 @@ class Shrinker:
         """Takes the call as the smallest so far, if it fails in the same way."""
         if call is None or self.out_of_time:
             return False
+        if not self.limits.admits(call.sizes[call.op.width]):  # which `relate` may have changed
+            return False
         try:
             violation = self.check(call)
         except NotJudgedError:
@@ -87,14 +90,24 @@ class Shrinker:
 
 def _cropped(call: Call, axis: str, start: int, size: int) -> Call | None:
     """None if the op does not take the new shape, or it is too large to make."""
-    op, window = call.op, slice(start, start + size)
-    shape = tuple((call.sizes | {axis: size}).values())
-    if shapes.related(op, shape) != shape or np.prod(shape) > _MOST_ELEMENTS:
+    op = call.op
+    shape = shapes.related(op, tuple((call.sizes | {axis: size}).values()))
+    sizes, starts = (
+        dict(zip(op.axes, shape, strict=True)),
+        dict.fromkeys(op.axes, 0) | {axis: start},
+    )
+    grows = any(not 0 < sizes[each] <= call.sizes[each] for each in op.axes)
+    if grows or sizes[axis] != size or math.prod(shape) > _MOST_ELEMENTS:
         return None
     args, expanded = {}, call.expanded()
-    for arg in (arg for arg in op.arrays if call[arg.name] is not None):
-        array = expanded[arg.name][tuple(window if a == axis else slice(None) for a in arg.axes)]
-        args[arg.name] = (array - start).clip(0, size - 1) if arg.indexes == axis else array
+    for arg in (arg for arg in op.args if call[arg.name] is not None):
+        value = expanded[arg.name]
+        if arg.axes:
+            value = value[tuple(slice(starts[a], starts[a] + sizes[a]) for a in arg.axes)]
+        if arg.indexes:
+            value = np.clip(value - starts[arg.indexes], 0, sizes[arg.indexes] - 1)
+            value = value if arg.axes else int(value)
+        args[arg.name] = value
     return expanded.having(**args)
 
 
@@ -106,7 +119,9 @@ def _simpler(call: Call, name: str) -> Iterator[Args]:
         return
     if np.isnan(values := np.atleast_1d(wide(value))).any():
         return
-    plain = [np.full_like(values, number) for number in ((1,) if arg.axes else (0, 1))]
+    plain = [
+        np.full_like(values, number) for number in ((1,) if arg.axes or arg.positive else (0, 1))
+    ]
     short = (replace(fmt, precision=bits).round(values, np.trunc) for bits in (1, 2, 4))
     for simpler in itertools.chain(plain, short):
         if np.array_equal(simpler, values):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opconform.errors import UsageError
 from opconform.inputs import values
 from opconform.inputs.choices import Choices, RandomSource, Source
 from opconform.inputs.limits import Limits
@@ -105,6 +106,8 @@ class Draw(Choices):
     def call(self, **given: Any) -> Call:
         """The call with these arguments, and with ordinary values for the others."""
         op = self.op
+        if strange := given.keys() - op.arg.keys():
+            raise UsageError(f"{op} has no argument {min(strange)!r}")
         if optional := [[arg.name] for arg in op.args if arg.optional]:
             given = dict.fromkeys(self.variant([], *optional, [], [])) | given
         args = {arg.name: self(arg.name, given.get(arg.name, ...)) for arg in op.args}

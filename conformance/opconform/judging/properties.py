@@ -6,7 +6,7 @@ import functools
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import hypothesis
@@ -149,7 +149,8 @@ class Property:
     def call(self, case: Case) -> Call:
         clause, op = self.clause, self.clause.op
         if case.known is not None:
-            return known_call(op, *clause.known_inputs[case.known], self.limits.width_multiple)
+            known = known_call(op, *clause.known_inputs[case.known], self.limits.width_multiple)
+            return replace(known, rules=self.call(Case(case.shape, 0)).rules)
         source = self._seeder.source((self._key, case.shape), case.case_index)
         shape = shapes.related(op, self.limits.fit(case.shape, op.width_axis))
         dense = clause.tier not in ("kernel", "large") or (clause.dense and not case.large)

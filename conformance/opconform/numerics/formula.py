@@ -102,6 +102,8 @@ class Term:
 def term_of(value: Any) -> Term:
     if isinstance(value, Term):
         return value
+    if isinstance(value, bool):  # == on terms gives one, without looking at any data
+        raise UsageError("a formula compares with equal(a, b), not ==, and tests a flag with `if`")
     if not isinstance(value, int | float):
         raise UsageError(f"a formula is made of its arguments and numbers, not {value!r}")
     return Term("constant", detail=value, integer=isinstance(value, int))

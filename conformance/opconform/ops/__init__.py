@@ -7,11 +7,16 @@ import importlib
 import pkgutil
 from pathlib import Path
 
+import numpy as np
+
 from opconform.clauses import add_shared
 from opconform.errors import UsageError
 from opconform.importing import describe, import_file
+from opconform.inputs import shapes
+from opconform.inputs.choices import RandomSource
+from opconform.inputs.draw import Draw, known_call
 from opconform.numerics.fp_mode import default_mode
-from opconform.spec import Op
+from opconform.spec import Call, Op
 from opconform.spec.registry import CLAUSES, OPS, find_clause, find_op, register, unknown
 
 __all__ = ["CLAUSES", "OPS", "SPEC_FILES", "find_clause", "find_op", "load_spec", "unknown"]
@@ -22,6 +27,24 @@ SPEC_FILES: list[Path] = []
 for _module in pkgutil.iter_modules(__path__):
     if not _module.ispkg:  # a family's helpers
         register(add_shared(importlib.import_module(f"{__name__}.{_module.name}").op))
+
+
+@np.errstate(all="ignore")
+def _rehearse(op: Op) -> None:
+    """Draws a call of each clause, so that a slip in one shows as a fault of its file."""
+    if strange := op.known_inputs.keys() - op.clauses.keys():
+        raise unknown(f"clause of {op} named", min(strange), op.clauses)
+    for clause in op.clauses.values():
+        for each in clause.known_inputs:
+            known_call(op, *each)
+        for dtypes in [each for each in op.dtypes if clause.only(each)][:1]:
+            for listed in (clause.shapes or shapes.spread)(op, dtypes)[:1]:
+                shape = shapes.related(op, shapes.fold(op, listed, 0))
+                draw = Draw(
+                    op, dtypes, shape, RandomSource(np.random.default_rng(0)), repeats_seed=0
+                )
+                if clause.tier == "kernel" and not isinstance(clause.generate(draw), Call):
+                    raise UsageError(f"the clause {clause.name} must return `draw.call(...)`")
 
 
 @default_mode()
@@ -36,7 +59,8 @@ def load_spec(path: Path | str) -> None:
         if not (new := [op for op in dict.fromkeys(found) if OPS.get(op.name) is not op]):
             raise UsageError("it defines no op, as in `op = Op(name, formula, args)`")
         for op in new:
-            register(add_shared(op))
+            _rehearse(add_shared(op))
+            register(op)
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot use the spec {path}: {describe(error)}") from None
     SPEC_FILES.append(resolved)

@@ -35,6 +35,16 @@ ABI = 2883746158
 _COLUMNS = 96
 
 
+_RESERVED_WORDS = """
+    alignas alignof asm auto bool break case catch char class const constexpr continue default
+    delete do double else enum explicit export extern false float for friend goto if inline int
+    linux long mutable namespace new operator private protected public register restrict return
+    short signed sizeof static stream struct switch template this throw true try typedef typename
+    typeof union unix unsigned using virtual void volatile while xor
+"""
+"""What C, C++, gcc's macros or the CUDA prototype have taken."""
+
+
 def sizes(op: Op) -> tuple[str, ...]:
     return ("n",) if op.flat else op.axes
 
@@ -48,19 +58,28 @@ def _dtype_name(op: Op, name: str) -> str:
     return f"{name}_dtype" if name in (arg.name for arg in op.arrays) else name
 
 
-def _parameter(arg: Arg) -> str:
+def _type(arg: Arg) -> str:
     if not arg.axes:
-        return f"{_C_TYPES.get(arg.format(()), 'int32_t')} {arg.name}"
+        return f"{_C_TYPES.get(arg.format(()), 'int32_t')} "
     fixed = arg.typed if isinstance(arg.typed, Format) else None
     element = "uint8_t" if fixed is BOOL else _C_TYPES.get(fixed, "void") if fixed else "void"
-    return f"{'const ' * (arg.role == 'in')}{element} *{arg.name}"
+    return f"{'const ' * (arg.role == 'in')}{element} *"
 
 
 def prototype(op: Op, cuda: bool = False) -> str:
     """The declaration, with its semicolon."""
-    lead = [f"{PREFIX}dtype {_dtype_name(op, name)}" for name in op.type_names]
-    lead += [f"int64_t {name}" for name in sizes(op)]
-    rest = [*map(_parameter, passed(op)), *["struct CUstream_st *stream"] * cuda]
+    taken = set(_RESERVED_WORDS.split())
+
+    def unique(name: str) -> str:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    rest = [_type(arg) + unique(arg.name) for arg in passed(op)]
+    rest += ["struct CUstream_st *stream"] * cuda
+    lead = [f"{PREFIX}dtype {unique(_dtype_name(op, name))}" for name in op.type_names]
+    lead += [f"int64_t {unique(name)}" for name in sizes(op)]
     lines = [
         line.replace("~", " ")
         for group in (lead, rest)
@@ -72,7 +91,7 @@ def prototype(op: Op, cuda: bool = False) -> str:
 
 
 def _comment(op: Op) -> str:
-    lines = [op.summary]
+    lines = [op.summary or op.name]
     for arg in passed(op):
         facts = [arg.role, f"[{', '.join(sizes(op) if op.flat else arg.axes)}]"] * bool(arg.axes)
         if arg.axes and isinstance(arg.typed, int) and len(op.type_names) > 1:
@@ -82,7 +101,8 @@ def _comment(op: Op) -> str:
         kind = " ".join([arg.name, *facts, *["or NULL"] * arg.optional])
         lines.append(f"  {kind}: {arg.about}")
     lines += ["{} may be the very same array as {}.".format(*op.aliases)] if op.aliases else []
-    return "/* " + "\n * ".join(line.replace("*/", "* /") for line in lines) + " */"
+    inert = (line.replace("*/", "* /").replace("/*", "/ *") for line in lines)
+    return "/* " + "\n * ".join(inert) + " */"
 
 
 def text() -> str:

@@ -23,7 +23,7 @@ def _beginnings(op: str) -> list[str]:
 
 
 def all_ops() -> str:
-    return f"the ops are {', '.join(OPS)}"
+    return f"the ops are {', '.join(OPS)}, and any of your own that --spec FILE adds"
 
 
 def not_an_op(name: str, meant: list[str]) -> str:

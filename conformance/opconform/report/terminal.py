@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from opconform.explain.diagnose import home_clause
 from opconform.judging.verdicts import STATUSES, Result, overall, tally
 from opconform.numerics.formats import FORMATS
-from opconform.ops import CLAUSES
+from opconform.ops import CLAUSES, SPEC_FILES
 from opconform.report.results import Report
 from opconform.spec import label
 
@@ -24,12 +24,18 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def command(*words: str) -> str:
+    """One that the user can paste, which knows the same ops as this run."""
+    specs = [word for path in SPEC_FILES for word in ("--spec", str(path))]
+    return shlex.join(["opconform", *words, *specs])
+
+
 def failure_text(result: Result, port: str) -> str:
     lines = [CLAUSES[result.clause].sentence, *result.failure]
     if result.limits:
         lines.append(f"Within LIMITS = {result.limits}")
     if result.failure_file:
-        lines.append(shlex.join(["opconform", "replay", result.failure_file, "--port", port]))
+        lines.append(command("replay", result.failure_file, "--port", port))
     heading = f"FAILED {result.clause} [{label(result.dtypes)}]"
     return "\n  ".join(map(printable, [heading, *lines]))
 

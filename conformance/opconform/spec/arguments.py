@@ -50,7 +50,7 @@ class Arg:
     """What it is drawn from where a clause does not say: see `opconform.strategies`."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.typed, Format) and (self.indexes or self.role == "scalar"):
+        if isinstance(self.typed, int) and (self.indexes or self.role == "scalar"):
             object.__setattr__(self, "typed", INT64 if self.indexes else FP32)
         if problem := self._problem():
             raise UsageError(f"the argument {self.name!r} {problem}")
@@ -68,6 +68,10 @@ class Arg:
             return f"has the role {self.role!r}, so it {'takes no' if self.axes else 'needs'} axes"
         if not isinstance(self.typed, int | Format):
             return f"is typed {self.typed!r}, which is neither a format nor a number"
+        if not (len(self.domain) == 2 and all(type(power) is int for power in self.domain)):
+            return f"needs two exponents as its domain, such as (-20, 8), not {self.domain}"
+        if self.domain[0] >= self.domain[1]:
+            return f"has the domain {self.domain}, which is empty"
         if self.indexes and (self.format(()).precision or self.format(()).size < 4):
             return "is an index, so it is INT32 or INT64"
         if self.role == "scalar" and self.format(()).precision and self.typed is not FP32:

@@ -134,6 +134,8 @@ def load(path: Path) -> tuple[Clause, Call, list[Call]]:
         if stray := by_call.keys() - {""}:
             raise ValueError(f"it does not describe the call {min(stray)}")
         return clause, unpack(clause.op, by_call[""], json.loads(metadata["call"])), earlier
+    except UsageError as error:
+        raise UsageError(f"cannot use {path}: {error}") from None
     except (TypeError, KeyError, ValueError) as error:
         why = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UsageError(f"{path} is not a failure file: {why}") from None

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -21,6 +22,14 @@ Shapes: TypeAlias = Callable[["Op", Dtypes], Sequence[Shape]]
 Tier: TypeAlias = Literal["kernel", "library", "exhaustive", "large", "strided", "concurrent"]
 
 MOST_ARRAYS = 8
+# fmt: off
+RESERVED_NAMES = {
+    "abi", "alignment", "bits", "concurrent", "cuda", "dtype", "float", "from_bf16", "from_e4m3",
+    "from_e5m2", "from_fp16", "last_error", "load", "max_width", "round", "self_check", "slow",
+    "store", "to_bf16", "to_e4m3", "to_e5m2", "to_fp16", "width_multiple",
+}
+"""These already mean something in a port: in Python, or in C after `opconform_`."""
+# fmt: on
 # What IEEE 754 defines bit for bit in any order, and what the oracle has in 104 bits for FP64.
 _MOVES = {"argument", "constant", "size", "negate", "take"}
 _EXACT_STEPS = _MOVES | {"position", "add", "subtract", "shift", "multiply", "divide", "sqrt"}
@@ -151,7 +160,8 @@ class Op:
             for dtypes in self.dtypes:
                 self._check_formula(dtypes)
         except UsageError as error:
-            raise UsageError(f"the op {self.name}: {error}") from None
+            named = UsageError(f"the op {self.name}: {error}")
+            raise named.with_traceback(error.__traceback__) from None  # for the formula's line
 
     def __repr__(self) -> str:
         return self.name
@@ -228,7 +238,7 @@ class Op:
         key = formula, dtypes, *fixed.items()
         if key not in self._traced:
             given = {a.name: argument(a.name, a.axes, a.format(dtypes)) for a in self.operands}
-            found = (formula or self.formula)(**given | fixed)
+            found = _traced(formula or self.formula, given | fixed)
             results = [term_of(each) for each in (found if isinstance(found, tuple) else [found])]
             if len(results) != len(self.outputs):
                 raise UsageError(f"the formula gives {len(results)} of {len(self.outputs)} outputs")
@@ -249,6 +259,8 @@ class Op:
 
     def known_input(self, clause: str, *dtypes: Format, **args: Any) -> None:
         """Gives every port an input on which a real kernel went wrong."""
+        if dtypes not in self.all_dtypes:
+            raise UsageError(f"{self} has a known input in {dtypes}, which are not its dtypes")
         self.known_inputs.setdefault(clause, []).append((dtypes, args))
 
     @cached_property
@@ -267,14 +279,23 @@ class Op:
         return list(steps(terms))
 
     def _check_arguments(self) -> None:
-        if not (self.name.isidentifier() and self.name.isascii() and self.name.islower()):
+        if not (isinstance(self.name, str) and re.fullmatch("[a-z][a-z0-9_]*", self.name)):
             raise UsageError("its name must be a lower-case identifier")
+        if self.name in RESERVED_NAMES:
+            raise UsageError("its name already has a meaning in a port; choose another")
+        if not callable(self.formula):
+            raise UsageError("its second argument must be the formula, a function")
+        if not isinstance(self.args, Sequence) or not all(isinstance(a, Arg) for a in self.args):
+            raise UsageError("its third argument must be a list of `Arg`")
         if len(self.arg) < len(self.args):
             raise UsageError("two of its arguments have one name")
         if not (self.outputs and self.inputs and self.args[0] is self.inputs[0]):
             raise UsageError("it needs an output, and an input array as its first argument")
         if len(self.arrays) > MOST_ARRAYS:
             raise UsageError(f"it may have at most {MOST_ARRAYS} arrays")
+        listed = self.dtypes, self.more_dtypes, self.core, self.sampled
+        if not all(isinstance(each, tuple) for each in listed):
+            raise UsageError("its dtypes must be a tuple of tuples, such as ((FP32,), (BF16,))")
         if not self.dtypes or not all(
             isinstance(dtypes, tuple)
             and len(dtypes) == len(self.type_names)
@@ -284,6 +305,8 @@ class Op:
             raise UsageError(
                 f"each of its dtypes must be a tuple of formats, for {self.type_names}"
             )
+        if not all(each in self.dtypes for each in self.core):
+            raise UsageError("its core dtypes must be among its dtypes")
         if any(
             a.typed not in range(len(self.type_names)) for a in self.args if type(a.typed) is int
         ):
@@ -304,6 +327,13 @@ class Op:
             raise UsageError(f"it has no argument {strange[0]!r}")
         if any(len(shape) != len(self.axes) for shape in self.shapes):
             raise UsageError(f"each of its shapes must give {' × '.join(self.axes)}")
+        if self.aliases and len({(self.arg[n].axes, self.arg[n].typed) for n in self.aliases}) > 1:
+            raise UsageError("its aliases must have the same axes and type")
+        if self.flat and len({arg.axes for arg in self.arrays}) > 1:
+            raise UsageError("it cannot be flat, since its arrays differ in their axes")
+        related = self.relate(dict.fromkeys(self.axes, 1))
+        if not isinstance(related, Mapping) or not related.keys() <= set(self.axes):
+            raise UsageError(f"`relate` must give a dict of some of the sizes {self.axes}")
 
     def _check_formula(self, dtypes: Dtypes) -> None:
         used = self._steps(dtypes)
@@ -319,6 +349,17 @@ class Op:
                 raise UsageError(
                     f"the formula for {name} has the axis {min(extra)}, which it lacks"
                 )
+
+
+def _traced(formula: Formula, operands: Args) -> Any:
+    try:
+        return formula(**operands)
+    except (TypeError, AttributeError) as error:
+        if "Term" not in str(error):
+            raise
+        why = "a formula takes arithmetic and the functions of opconform.spec, not those of NumPy"
+        foreign = UsageError(f"{why}, PyTorch or math: {error}")
+        raise foreign.with_traceback(error.__traceback__) from None
 
 
 def _one_line(text: str) -> str:

@@ -24,11 +24,13 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
     if what == "clause" and op in OPS:
         text += "" if near else f" `opconform explain {op}` lists that op's clauses."
     elif what in ("op", "clause"):
-        text += f" The ops are {', '.join(OPS)}."
+        text += f" The ops are {', '.join(OPS)}. One of your own needs --spec FILE."
     return UsageError(text)
 
 
-def find_op(name: str) -> Op:
+def find_op(name: str | Op) -> Op:
+    if isinstance(name, Op):
+        return name
     if name.lower() not in OPS:
         raise unknown("op", name, OPS)
     return OPS[name.lower()]

@@ -69,7 +69,9 @@ def _write(folder: Path, entry: Entry, calls: list[Call]) -> None:
     }
     if sum(tensor.nbytes for tensor in tensors.values()) > MOST_FILE_BYTES - 2**20:
         raise UsageError(f"{entry.file_name} would be over {MOST_FILE_BYTES >> 20} MiB")
-    (entry.rules,) = {call.rules for call in calls}
+    entry.rules = calls[0].rules
+    if any(call.rules != entry.rules for call in calls):
+        raise UsageError(f"{entry.clause} cannot be exported: its calls differ in their rules")
     entry.file = entry.file_name
     files.write_tensors(folder / entry.file, tensors, {"format_version": str(FORMAT_VERSION)})
     entry.sha256 = digest(folder / entry.file)

@@ -85,6 +85,10 @@ def _cells(
     op: Op, runner: Runner, ours: Port, wanted: Sequence[Shape], device: str
 ) -> Iterator[dict[str, Any]]:
     """A cell for each dtype and shape, or else one that says why there is no figure."""
+    if op.name not in ours.declaration.ops:
+        why = f"{ours.name} has no {op}, so there is nothing of ours to compare with"
+        yield {"op": op.name, "status": "not_run", "reason": why}
+        return
     results: dict[Dtypes, list[Result]] = {}
     for clause, dtypes in runner.items:
         if clause.op is op:

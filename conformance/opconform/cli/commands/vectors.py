@@ -1,11 +1,11 @@
 """Export the clauses' inputs as safetensors, to be run where there is no Python."""
 
-import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from opconform.cli import options
 from opconform.inputs.limits import Limits
+from opconform.report.terminal import command
 from opconform.vectors.export import export
 
 
@@ -27,5 +27,5 @@ def main(given: Namespace) -> int:
     calls = sum(entry.calls for entry in entries)
     print(f"Wrote {calls:,} calls in {len(sizes)} files, {sum(sizes) / 2**20:.1f} MiB in all.")
     print("Run them, save each file's outputs under the same name in another folder, then:")
-    print(f"  opconform check {shlex.quote(str(given.folder))} OUTPUTS")
+    print(f"  {command('check', str(given.folder), 'OUTPUTS')}")
     return 0
