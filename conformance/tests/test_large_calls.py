@@ -125,3 +125,11 @@ def test_distinct_slices_get_the_verdict_of_the_whole(name, repeated, fmt, any_d
                 assert found.mismatch.got == want.mismatch.got
             else:
                 assert found.mismatch is None
+
+
+def test_a_large_call_that_cannot_be_judged_is_not_judged_in_part():
+    call = call_of(lambda x: x * x, "rd", x=("rd", np.full((7, 3), 1e30, np.float32)))
+    call = replace(call, repeats={"r": repeats(50, 7, 0)})
+    for y in (np.zeros((50, 3)), np.arange(150).reshape(50, 3)):
+        found = judge(call, {"y": FP32.array(y)})
+        assert found.unjudged == found.elements > 0

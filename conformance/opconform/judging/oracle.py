@@ -1,5 +1,6 @@
 """Compares a call's outputs with what its op's formula allows."""
 
+import math
 import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -120,7 +121,7 @@ def judge(call: Call, outputs: Outputs, utilisation: bool = False) -> Judgement:
     distinct = {name: first_occurrences(each, call.along(name)) for name, each in outputs.items()}
     result = _judge_distinct(call, distinct, utilisation)
     if result.mismatch or not all(_repeats(call, name, distinct, outputs) for name in outputs):
-        result = Judgement(None, 0, result.unjudged, 0, result.bound_utilisation)
+        result = Judgement(bound_utilisation=result.bound_utilisation)
         for name, output in outputs.items():
             _judge_every_occurrence(call, name, distinct[name], output, result)
             result.elements += output.size
@@ -183,6 +184,11 @@ def _judge_every_occurrence(
 ) -> None:
     judged = joined([block for _, block in compare(call, {name: distinct})], distinct)
     expected, wrong_at_first = (Repeated(each, call.along(name)) for each in (distinct, ~judged.ok))
+    counts = (
+        each.counts if each else np.ones(size, int)
+        for each, size in zip(expected.along, distinct.shape, strict=True)
+    )
+    result.unjudged += int(np.sum(math.prod(np.ix_(*counts)) * judged.unjudged))
     for index, piece in pieces(expected if any(expected.along) else distinct):
         differs, bad = bits_of(output[index]) != piece, np.array(wrong_at_first[index])
         if differs.any():
