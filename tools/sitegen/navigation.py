@@ -10,6 +10,7 @@ SECTIONS = {
         "guides/failures.md",
         "guides/ci.md",
         "guides/vectors.md",
+        "guides/own-op.md",
         "guides/refops.md",
         "guides/add-an-op.md",
     ],
@@ -20,6 +21,7 @@ SECTIONS = {
         "generated/trust.md",
         "generated/peers.md",
         "generated/benchmarks.md",
+        "generated/suite-speed.md",
     ],
     "Reference": ["cli.md", "formats.md", "speed.md", "cuda.md"],
 }
