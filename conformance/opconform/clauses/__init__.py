@@ -11,5 +11,5 @@ def add_shared(op: Op) -> Op:
     op.clauses |= own
     for module in (bounded, special_values, sizes, memory, library, claims):
         module.add(op)
-    op.clauses |= own
+    op.clauses = {n: c for n, c in op.clauses.items() if n not in op.without} | own
     return op

@@ -8,16 +8,18 @@ from typing import TypeAlias
 
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
-from opconform.inputs.shapes import FAST_PATHS
+from opconform.inputs.shapes import FAST_PATHS, joined, spread
 from opconform.numerics.formats import FP16
 from opconform.spec import Args, Call, Dtypes, Op
 from opconform.spec.arguments import Window
+from opconform.spec.op import Shapes
 
 Windows: TypeAlias = Mapping[str, Window]
 
 TINY: Window = (-24, -13)
 """FP16's subnormals and its first binade."""
 _NEVER_EXACT = {"divide", "mean", "running_mean", "sqrt", "rsqrt", "exp", "log", "tanh", "erf"}
+_NEVER_EXACT |= {"approximate_exp", "approximate_tanh"}
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -29,7 +31,9 @@ def _fp16_output(op: Op) -> Callable[[Dtypes], bool]:
     return lambda dtypes: op.outputs[0].format(dtypes) is FP16
 
 
-def add_range(op: Op, fp16: Sequence[Windows] = ({},), **fixed: values.Values) -> None:
+def add_range(
+    op: Op, fp16: Sequence[Windows] = ({},), shapes: Shapes = spread, **fixed: values.Values
+) -> None:
     """The windows in `fp16` keep an FP16 output finite, whatever the other arguments are."""
     free = [arg for arg in op.operands if arg.is_float and arg.name not in fixed]
     low, high = free[0].domain
@@ -43,7 +47,7 @@ def add_range(op: Op, fp16: Sequence[Windows] = ({},), **fixed: values.Values) -
     @op.clause(
         f"The bound holds for every normal input of magnitude {power_of_two(low)} to"
         f" {power_of_two(high)}.",
-        shapes=shapes.joined(shapes.spread, shapes.spread),
+        shapes=joined(shapes, shapes),
         large_shape_variants=2,
     )
     def range(draw: Draw) -> Call:

@@ -38,7 +38,7 @@ class Draw(Choices):
         self.op, self.dtypes, self.limits = op, dtypes, limits
         self.full_sizes = dict(zip(op.axes, shape, strict=True))
         self.repeats: dict[str, Repeats] = {}
-        if repeats_seed is not None and math.prod(shape) > MOST_DENSE:
+        if repeats_seed is not None and op.cost(self.full_sizes) > MOST_DENSE:
             seed = 3 * repeats_seed + self.integer(0, 3)  # few, so that they are made once
             for axis, count in _distinct(op, self.full_sizes).items():
                 self.repeats[axis] = repeats(self.full_sizes[axis], count, seed)
@@ -96,10 +96,10 @@ class Draw(Choices):
         return np.concatenate([[0, length - 1], *chosen])
 
     def thinned(self, name: str, array: Array, count: int, axis: str | None = None) -> Array:
-        """With few non-zero elements along an axis, each of which weighs enough to be missed."""
+        """With few elements along an axis that count, each of which weighs enough to be missed."""
         axis = axis or self.op.width
         at = (slice(None),) * self.op.arg[name].axes.index(axis) + (self.positions(axis, count),)
-        sparse = np.zeros(array.shape, array.dtype)
+        sparse = np.full(array.shape, self.op.arg[name].neutral, array.dtype)
         sparse[at] = array[at]
         return sparse
 
@@ -112,8 +112,8 @@ class Draw(Choices):
             given = dict.fromkeys(self.variant([], *optional, [], [])) | given
         args = {arg.name: self(arg.name, given.get(arg.name, ...)) for arg in op.args}
         if op.width in op.summed_axes and self.full_sizes[op.width] > MOST_TERMS:
-            name = next(arg.name for arg in op.inputs if op.width in arg.axes)
-            args[name] = self.thinned(name, args[name], 2000)  # or the bound would not hold
+            for arg in (arg for arg in op.inputs if arg.axes == op.args[0].axes and arg.is_float):
+                args[arg.name] = self.thinned(arg.name, args[arg.name], 2000)  # for the bound
         # Cancellation can make a subnormal FP16 result from any inputs of a bounded op.
         return Call(op, self.dtypes, args, rules=Rules(flush=not op.exact), repeats=self.repeats)
 
@@ -129,7 +129,7 @@ class Draw(Choices):
 
 def _distinct(op: Op, sizes: Mapping[str, int]) -> dict[str, int]:
     """How many distinct slices each long axis gets. Whole rows are the quickest to repeat."""
-    budget = min(max(math.prod(sizes.values()) // 8, 2048), 8000)
+    budget = min(max(int(op.cost(dict(sizes))) // 8, 2048), 8000)
     distinct_sizes = dict(sizes)
 
     def limit(axis: str, most: int) -> None:

@@ -38,6 +38,8 @@ def fold(op: Op, shape: Shape, case_index: int) -> Shape:
     if isinstance(shape, Own):
         return tuple(shape)
     rows, width = shape
+    if op.fold:
+        return op.fold(rows, width, case_index)
     if len(op.axes) == 1:
         return (rows * width,)
     others = [axis for axis in op.axes if axis != op.width]
@@ -48,11 +50,16 @@ def fold(op: Op, shape: Shape, case_index: int) -> Shape:
     first, second = (
         others[(case_index // 9 * (len(others) > 2) + n) % len(others)] for n in (0, 1)
     )
-    balanced = max(n for n in range(1, math.isqrt(rows) + 1) if rows % n == 0)
-    factor = (1, rows // balanced, rows)[case_index % 3]
-    sizes[first] *= rows // factor
-    sizes[second] *= factor
+    for axis, factor in zip((first, second), split(rows, case_index), strict=True):
+        sizes[axis] *= factor
     return tuple(sizes.values())
+
+
+def split(rows: int, case_index: int) -> tuple[int, int]:
+    """Two factors of it, by turns: all in the first, about equal, and all in the second."""
+    balanced = max(n for n in range(1, math.isqrt(rows) + 1) if rows % n == 0)
+    second = (1, rows // balanced, rows)[case_index % 3]
+    return rows // second, second
 
 
 def related(op: Op, shape: Shape) -> Shape:

@@ -74,12 +74,16 @@ def compare(
         evaluation = _evaluation(call, detail)
         lay_out = partial(evaluation.output_layout, axes=axes)
         for index, found in evaluation.blocks(term, axes):
+            if term.step == "exactly" and isinstance(found, Bounded):
+                found = found.value
             if isinstance(found, Bounded):
                 found = evaluation.arithmetic.result(found)
                 value, unjudged = each_part(lay_out, found.value), lay_out(found.unjudged)
                 error = lay_out(_error(call, found, call.op.arg[name].format(call.dtypes)))
             else:
                 value, error, unjudged = wide(lay_out(found)), None, False
+            if detail == "everything" and (left_open := call.op.left_open_where(call)) is not None:
+                unjudged = np.broadcast_to(left_open, output.shape)[index] | unjudged
             yield name, Block(index, output[index], value, error, unjudged, None, call.rules.flush)
 
 

@@ -117,7 +117,7 @@ class Runner:
             result.cause, result.reason = "memory", f"memory ran short: {said}"
         elif failure:
             self._fail(prop, failure, result)
-        elif trial.not_judged == trial.calls:
+        elif trial.not_judged == len(prop.listed) * prop.clause.repeats:
             result.cause, result.reason = "unjudged", "the formula gives no result for its inputs"
         else:
             result.status, result.reason = "passed", _what_was_left_out(prop, trial, bool(aligned))
@@ -168,20 +168,21 @@ class Runner:
                     self._fatal.add(call.op)
                 return None
             step.count = trial.calls = trial.calls + 1
+            drawn = trial.calls > len(prop.listed) * clause.repeats
             # A port may return early for no elements before it looks at the dtype.
             if call.elements and outcome.raised not in REFUSALS:
                 self._refusals.setdefault((clause.op, prop.dtypes), None)
             try:
                 violation = violation_in(call, outcome)
             except NotJudgedError as error:
-                trial.partly_judged += error.in_part
-                trial.not_judged += not error.in_part
+                trial.partly_judged += error.in_part and not drawn
+                trial.not_judged += not (error.in_part or drawn)
                 violation = None
             stop = stop_at(violation)
             if violation and (stop or not trial.failure):
                 history = [*self._history.steps, replace(step, count=step.count - 1)]
                 trial.failure = Failure(call, violation, kept(call, outcome.outputs), history)
-                if trial.calls > len(prop.listed) * clause.repeats:
+                if drawn:
                     trial.failure.scores = scores.copy()
             if stop:
                 raise Stop

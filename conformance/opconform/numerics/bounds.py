@@ -15,12 +15,13 @@ from opconform.numerics.blocks import widened
 from opconform.numerics.double_double import DoubleDouble, leading
 from opconform.numerics.evaluation import INTEGERS, Along, erf
 from opconform.numerics.formats import FP32, FP64, Array, Format
-from opconform.numerics.formula import Term
+from opconform.numerics.formula import Term, exponential_in
 
 MOST_TERMS = 2**18
 """A longer sum can be more than 1.6% off, so its bound would admit plain faults."""
-MOST_RELATIVE_ERROR = 2.0**-5
+MOST_RELATIVE_ERROR = 2.0**-2
 """The operand of a root, a reciprocal or a logarithm that is less certain may be 0."""
+_MOST_RESCALINGS = 16
 
 
 @dataclass(frozen=True)
@@ -242,36 +243,39 @@ class Bounds:
             error = magnitude * x.relative
         else:
             error = along.sum(np.broadcast_to(x.error, reach.shape))
+        summands = along.sum((reach != 0) * count)
         return Bounded(
             along.sum(x.value),
             0.0,
-            error,
+            error + _rescaling(term, summands) * magnitude,
             along.reduce(np.logical_or, x.unjudged),
             magnitude,
             0,
-            along.sum((reach != 0) * count),
-            8 if term.operands[0].step == "exp" else x.roundings_per_term,
+            summands,
+            8 if exponential_in(term.operands[0]) else x.roundings_per_term,
         )
 
     def dot(self, a: Bounded, b: Bounded, along: Along, term: Term) -> Bounded:
-        """That of its products and of their sum. With operands of 16 bits or fewer the sum adds
-        γ(4n)·Σ|term|, which admits a matrix unit that truncates each term and partial sum."""
+        """That of its products and of their sum. With operands of 11 bits or fewer the sum adds
+        γ(4n)·Σ|term|, which admits a matrix unit that truncates each term and partial sum. With
+        exponentials as weights it adds γ(7n)·Σ|term| more, for a running maximum."""
         a, b = self.closed(a), self.closed(b)
         magnitude = along.dot(a.reach, b.reach) * (1 + self.u)
         error = self.u * magnitude
         for x, other in ((a, b.size), (b, a.reach)):
             if not _is_zero(x.error):
                 error = error + along.dot(x.error, other)
-        narrow = all(operand.format and operand.format.size <= 2 for operand in term.operands)
+        narrow = all(operand.format and operand.format.precision <= 11 for operand in term.operands)
+        summands = along.dot(a.reach != 0, b.reach != 0)
         return Bounded(
             along.dot(a.value, b.value),
             0.0,
-            error,
+            error + _rescaling(term, summands) * magnitude,
             either(*(along.reduce(np.logical_or, x.unjudged) for x in (a, b))),
             magnitude,
             0,
-            along.dot(a.reach != 0, b.reach != 0),
-            4 if narrow else 1,
+            summands,
+            (4 if narrow else 1) + (7 if exponential_in(term.operands[0]) else 0),
         )
 
     def _uncertainty(self, x: Bounded) -> tuple[Any, Any]:
@@ -305,12 +309,19 @@ class Bounds:
         x = self.closed(x)
         value = np.exp(x.value)
         own = 2 * self.u * (3 + 2 * np.minimum(x.reach, 200.0))  # by then it is 0 or infinite
-        tiny = x.value - x.error < math.log(self.compute.min_normal) + MOST_RELATIVE_ERROR
+        tiny = x.value - x.error < math.log(self.compute.min_normal) + 2.0**-5
         subnormal = np.where(tiny & (value > 0), value + 3 * self.compute.min_subnormal, 0.0)
         # Far below the least subnormal even a large error in x changes nothing.
         error = np.where(x.value + x.error < -200, 0.0, x.error)
         relative = _compounded(np.expm1(np.minimum(error, 100.0)), own)
         return Bounded(value, relative, subnormal, either(x.unjudged, _marked(error > 100)))
+
+    def approximate_exp(self, x: Bounded) -> Bounded:
+        """That of exp, and 2⁻¹³ of its value. A running maximum may rescale a term of a sum with
+        it up to 16 times."""
+        result = self.exp(x)
+        result.relative = _compounded(result.relative, 2.0**-13)
+        return result
 
     def log(self, x: Bounded) -> Bounded:
         """3 ulps, and 2⁻²¹."""
@@ -329,6 +340,12 @@ class Bounds:
         """2⁻¹⁹, which admits a tanh that is built from exp."""
         return self._sigmoidal(np.tanh, x)
 
+    def approximate_tanh(self, x: Bounded) -> Bounded:
+        """2⁻¹¹, which admits a GPU's tanh instruction."""
+        result = self.tanh(x)
+        result.absolute = result.absolute + 2.0**-11
+        return result
+
     def erf(self, x: Bounded) -> Bounded:
         """2⁻¹⁹, which admits Abramowitz and Stegun's polynomial."""
         return self._sigmoidal(erf, x)
@@ -337,6 +354,9 @@ class Bounds:
         """Nothing but the rounding of both ends of its operand's interval."""
         x = self.closed(x)
         low, high = (_rounded(leading(x.value) + side * x.error, fmt) for side in (-1, 1))
+        if self.rules.flush:  # as hardware that flushes subnormals would
+            tiny = x.size - x.error < fmt.min_normal
+            low, high = np.where(tiny, np.fmin(low, 0), low), np.where(tiny, np.fmax(high, 0), high)
         agree = (low == high) | np.isnan(low) & np.isnan(high)
         middle = np.where(agree, low, (low + high) / 2)
         return Bounded(
@@ -347,16 +367,53 @@ class Bounds:
         )
 
     def may_round(self, x: Bounded, fmt: Format, ulps: float = 0.5) -> Bounded:
-        """Half an ulp of that format."""
+        """Half an ulp of that format, but no more than the way to a value that it holds."""
         x = self.closed(x)
         overflows = np.isfinite(x.size) & (x.reach > fmt.max)
         spacing = fmt.ulp(np.atleast_1d(x.reach)).reshape(np.shape(x.reach))
-        error = x.error + np.where(x.reach != 0, ulps * spacing, 0.0)
-        return Bounded(x.value, 0.0, error, either(x.unjudged, _marked(overflows)))
+        added = np.where(x.reach != 0, ulps * spacing, 0.0)
+        if ulps < 1:
+            added = np.fmin(
+                added, np.abs(_rounded(leading(x.value), fmt) - leading(x.value)) + x.error
+            )
+        else:
+            added = np.where((_rounded(x.size, fmt) == x.size) & (x.error == 0), 0.0, added)
+        if self.rules.flush:
+            added = np.where(x.size - x.error < fmt.min_normal, np.fmax(added, x.reach), added)
+        return Bounded(x.value, 0.0, x.error + added, either(x.unjudged, _marked(overflows)))
 
     def may_truncate(self, x: Bounded, fmt: Format) -> Bounded:
         """An ulp of that format."""
         return self.may_round(x, fmt, ulps=1.0)
+
+    def may_round_weights(
+        self, x: Bounded, least: Bounded, fmt: Format, ulps: float = 0.5
+    ) -> Bounded:
+        """The format's unit roundoff of its value, or half the least subnormal, as a running
+        maximum may have put it in any binade. In a row of equal scores the weights are 1, and
+        there it adds nothing."""
+        x = self.closed(x)
+        relative = 2 * ulps * fmt.u
+        if ulps < 1:
+            relative = np.fmin(relative, 1 - least.value + least.error + x.error)
+        lost = fmt.min_normal if self.rules.flush else ulps * fmt.min_subnormal
+        added = relative * x.reach + np.where(x.value < fmt.min_normal, np.fmin(lost, x.reach), 0.0)
+        return Bounded(x.value, 0.0, x.error + added, x.unjudged)
+
+    def may_truncate_weights(self, x: Bounded, least: Bounded, fmt: Format) -> Bounded:
+        """Twice the format's unit roundoff of its value."""
+        return self.may_round_weights(x, least, fmt, ulps=1.0)
+
+    def rounded_once(self, x: Bounded) -> Bounded:
+        return self.closed(x)
+
+    def in_base_two(self, x: Bounded) -> Bounded:
+        """4u·Σ|term|, which admits log₂e folded into the scale."""
+        x = self.summed(x)
+        return self.closed(replace(x, absolute=x.absolute + 4 * self.u * x.reach))
+
+    def cancels(self, x: Bounded) -> Bounded:
+        return Bounded(x.value, unjudged=x.unjudged)
 
     def absolute(self, x: Bounded) -> Bounded:
         x = self.closed(x)
@@ -423,6 +480,13 @@ class Bounds:
             INTEGERS.take(part, index, axis) for part in (x.value, x.error, x.unjudged)
         )
         return Bounded(value, 0.0, error, unjudged)
+
+
+def _rescaling(term: Term, summands: Any) -> Any:
+    """The relative error that a running maximum adds to a sum of approximate exponentials."""
+    if exponential_in(term.operands[0]) != "approximate_exp":
+        return 0.0
+    return np.expm1(2.0**-13 * np.clip(summands - 1, 0, _MOST_RESCALINGS))
 
 
 def _compounded(a: Any, b: Any) -> Any:

@@ -16,7 +16,7 @@ from opconform.numerics.formats import Array, Format, wide
 from opconform.numerics.formula import REDUCTIONS, Term, steps
 
 _Memo: TypeAlias = dict[Term, Any]
-_DOT_BLOCK = 2**20
+_DOT_BLOCK = 2**19
 """A matrix product needs large blocks to be quick."""
 
 erf = np.vectorize(math.erf, otypes=[np.float64])
@@ -52,6 +52,8 @@ class Plain:
     greater, greater_equal, equal = np.greater, np.greater_equal, np.equal
     less, less_equal, maximum, minimum = np.less, np.less_equal, np.maximum, np.minimum
     sqrt, exp, log, tanh, erf = np.sqrt, np.exp, np.log, np.tanh, erf
+    approximate_exp, approximate_tanh = np.exp, np.tanh
+    rounded_once = in_base_two = cancels = np.positive
     where = staticmethod(np.where)
 
     def __init__(self, dtype: type) -> None:
@@ -73,6 +75,11 @@ class Plain:
         return x
 
     may_truncate = may_round
+
+    def may_round_weights(self, weights: Any, least: Any, fmt: Format) -> Any:
+        return weights
+
+    may_truncate_weights = may_round_weights
 
     def total(self, x: Any, along: Along, term: Term) -> Any:
         return along.sum(x)
@@ -106,17 +113,20 @@ class Evaluation:
         self.arithmetic, self.arguments, self.counts = arithmetic, arguments, counts
         self.axes, self.shape = tuple(sizes), tuple(sizes.values())
         self._whole = whole(self.shape)
-        self._small = math.prod(self.shape) <= BLOCK
+        self._sizes, self._most = sizes, BLOCK
         self._memo: _Memo = {}
         self._long_reductions: dict[tuple[Any, ...], Any] = {}
 
     def blocks(self, term: Term, axes: tuple[str, ...]) -> Iterator[tuple[Index, Any]]:
         """The term over an output with these axes. `output_layout` gives a result those axes."""
         shape = tuple(self.shape[self.axes.index(axis)] for axis in axes)
-        if self._small:
+        spans, indivisible, has_dot = _plan(term)
+        self._most = _DOT_BLOCK if has_dot else BLOCK
+        if max(map(self._elements, spans)) <= self._most:
             yield whole(shape), self._real(term, self._whole, self._memo)
             return
-        for index in blocks(shape, self._block_size(term)):
+        inner = max(map(self._elements, indivisible), default=1)
+        for index in blocks(shape, max(self._most // inner, shape[-1] if has_dot else 1)):
             block = dict(zip(self.axes, self._whole, strict=True))
             block.update(zip(axes, index, strict=True))
             yield index, self._real(term, tuple(block.values()), {})
@@ -128,11 +138,8 @@ class Evaluation:
         kept = tuple(0 if at is None else at for at in expanded)
         return values[kept].transpose(np.argsort(order))
 
-    def _block_size(self, output: Term) -> int:
-        used = list(steps([output]))
-        taken = {term.detail for term in used if term.step == "take"} - output.axes
-        most = _DOT_BLOCK if any(term.step == "dot" for term in used) else BLOCK
-        return max(1, most // math.prod(self.shape[self.axes.index(axis)] for axis in taken))
+    def _elements(self, axes: frozenset[str]) -> int:
+        return math.prod(map(self._sizes.__getitem__, axes))
 
     def _real(self, term: Term, block: Index, memo: _Memo) -> Any:
         value = self._at(term, block, memo)
@@ -150,6 +157,11 @@ class Evaluation:
         if step in REDUCTIONS:
             return self._reduction(term, block, memo)
         evaluate = self._at if term.integer else self._real
+        if step == "exactly":
+            in_fp32 = Evaluation(Plain(np.float32), self.arguments, self._sizes, self.counts)
+            return arithmetic.argument(in_fp32._real(term.operands[0], block, {}))
+        if step == "take" and (source := _argument_in(term)):
+            return arithmetic.argument(self._gathered(term, block, memo), source.name)
         if step == "take":
             axis, (source, index) = self.axes.index(term.detail), term.operands
             chosen = np.array(self._at(index, block, memo), np.int64, ndmin=len(self.axes))
@@ -162,15 +174,24 @@ class Evaluation:
         if term.step == "constant":
             return arithmetic.constant(term.detail)
         if term.step == "argument":
-            values = self.arguments[term.name]
-            if term.detail:
-                piece = values[tuple(block[self.axes.index(axis)] for axis in term.detail)]
-                values = self._aligned(piece, term.detail)
-            return arithmetic.argument(values, term.name)
+            return arithmetic.argument(self._gathered(term, block, {}), term.name)
         axis = self.axes.index(term.detail)
         if term.step == "position":
             return self._aligned(np.arange(block[axis].start, block[axis].stop), (term.detail,))
         return self.counts[term.detail].sum() if term.detail in self.counts else self.shape[axis]
+
+    def _gathered(self, term: Term, block: Index, memo: _Memo) -> Any:
+        """Elements of an argument in its own dtype, so that a table is not widened whole."""
+        if term.step == "argument":
+            values = self.arguments[term.name]
+            if not term.detail:
+                return values
+            piece = values[tuple(block[self.axes.index(axis)] for axis in term.detail)]
+            return self._aligned(piece, term.detail)
+        axis, (source, index) = self.axes.index(term.detail), term.operands
+        chosen = np.array(self._at(index, block, memo), np.int64, ndmin=len(self.axes))
+        rows = self._gathered(source, *self._moved(block, memo, axis, self._whole[axis]))
+        return INTEGERS.take(rows, chosen, axis)
 
     def _aligned(self, array: Array, axes: tuple[str, ...]) -> Array:
         if axes == self.axes:
@@ -194,15 +215,14 @@ class Evaluation:
                 counts = self._aligned(wide(counts[chunk]), (term.detail,))
             return getattr(self.arithmetic, term.step)(*operands, Along(axis, counts), term)
 
-        if self._small:
+        if memo is self._memo:
             return over(self._whole[axis])
         kept = {name: (at.start, at.stop) for name, at in zip(self.axes, block, strict=True)}
         across = max(
             math.prod(kept[name][1] - kept[name][0] for name in operand.axes & term.axes)
             for operand in term.operands
         )
-        most = _DOT_BLOCK if term.step == "dot" else BLOCK
-        if len(parts := chunks(self.shape[axis], max(1, most // across))) == 1:
+        if len(parts := chunks(self.shape[axis], max(1, self._most // across))) == 1:
             return over(parts[0])
         # Each block of a long row needs the same sum, which is small beside the row.
         key = (term, *(kept[name] for name in self.axes if name in term.axes))
@@ -213,6 +233,27 @@ class Evaluation:
                 return joined
             self._long_reductions[key] = joined
         return self._long_reductions[key]
+
+
+def _argument_in(term: Term) -> Term | None:
+    """The argument whose elements the term only moves, if any."""
+    while term.step == "take":
+        term = term.operands[0]
+    return term if term.step == "argument" else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(output: Term) -> tuple[set[frozenset[str]], set[frozenset[str]], bool]:
+    """The axes of each step; those that each element of the output should have whole, as a row of
+    scores or one that `take` reads; and whether there is a dot."""
+    used = list(steps([output]))
+    has_dot = any(term.step == "dot" for term in used)
+    whole_rows = [
+        term.operands[0] for term in used if term.step == "take" and not _argument_in(term)
+    ]
+    whole_rows += [term for term in used if term.step == "dot"]
+    spans = {term.axes for term in used}
+    return spans, {term.axes - output.axes for term in whole_rows}, has_dot
 
 
 @functools.cache

@@ -120,6 +120,8 @@ FP64 = Format("fp64", np.dtype(np.float64), 53, 1023)
 FP32 = Format("fp32", np.dtype(np.float32), 24, 127)
 FP16 = Format("fp16", np.dtype(np.float16), 11, 15)
 BF16 = Format("bf16", np.dtype(ml_dtypes.bfloat16), 8, 127)
+TF32 = Format("tf32", np.dtype(np.float32), 11, 127)
+"""What a tensor core keeps of an FP32 operand. No array has it."""
 E4M3 = Format("e4m3", np.dtype(ml_dtypes.float8_e4m3fn), 4, 8, has_infinity=False)
 E5M2 = Format("e5m2", np.dtype(ml_dtypes.float8_e5m2), 3, 15)
 INT8 = Format("int8", np.dtype(np.int8))

@@ -49,7 +49,9 @@ class Term:
         if other.step == "mean":
             other = replace(other, step="running_mean")
         # Were x − max one of several terms, a kernel could add the others to max, and lose them.
-        return _arithmetic("shift" if other.step == "amax" else "subtract", self, other)
+        return _arithmetic(
+            "shift" if other.step in ("amax", "cancels") else "subtract", self, other
+        )
 
     def __mul__(self, other: Operand) -> "Term":
         return _arithmetic("multiply", self, other)
@@ -217,16 +219,16 @@ def rsqrt(x: Operand) -> Term:
     return _step("rsqrt", x)
 
 
-def exp(x: Operand) -> Term:
-    return _step("exp", x)
+def exp(x: Operand, approximate: bool = False) -> Term:
+    return _step("approximate_exp" if approximate else "exp", x)
 
 
 def log(x: Operand) -> Term:
     return _step("log", x)
 
 
-def tanh(x: Operand) -> Term:
-    return _step("tanh", x)
+def tanh(x: Operand, approximate: bool = False) -> Term:
+    return _step("approximate_tanh" if approximate else "tanh", x)
 
 
 def erf(x: Operand) -> Term:
@@ -246,3 +248,39 @@ def may_round(x: Operand, fmt: Format | None) -> Term:
 def may_truncate(x: Operand, fmt: Format | None) -> Term:
     """x, which a kernel may round to the format in either direction, or not at all."""
     return _step("may_truncate", x, detail=fmt, format=fmt)
+
+
+def exactly(x: Term) -> Term:
+    """x with each of its steps rounded as IEEE 754 does in FP32. An output that is this is judged
+    bit for bit."""
+    return _step("exactly", x)
+
+
+def rounded_once(x: Term) -> Term:
+    """A sum that a kernel finishes before it goes on, and does not multiply out."""
+    return _step("rounded_once", x)
+
+
+def in_base_two(x: Term) -> Term:
+    """The operand of an exponential, which a kernel may hold multiplied by log₂e."""
+    return _step("in_base_two", x)
+
+
+def cancels(greatest: Term) -> Term:
+    """A maximum that is taken from the operands of both a quotient's exponentials, so that any
+    number near it gives the same quotient."""
+    return _step("cancels", greatest)
+
+
+def may_round_weights(weights: Term, axis: str, fmt: Format | None, cut: bool = False) -> Term:
+    """Exponentials less their maximum, which a kernel may round before it knows that maximum."""
+    least = -amax(-where(weights > 0, weights, 1), axis)
+    step = "may_truncate_weights" if cut else "may_round_weights"
+    return _step(step, weights, least, detail=fmt, format=fmt)
+
+
+def exponential_in(term: Term) -> str | None:
+    """The kind of exponential that the term is, but for a rounding or a division."""
+    while term.step == "divide" or term.step.startswith("may_"):
+        term = term.operands[0]
+    return term.step if term.step.endswith("exp") else None

@@ -128,7 +128,10 @@ class RangeBounds(Bounds):
 
     def add(self, a: Bounded, b: Bounded) -> Bounded:
         result, (left, right) = super().add(a, b), map(_extent, (a, b))
-        large = self._overflows(_finite(a.reach) + _finite(b.reach))
+        reach = _finite(a.reach) + _finite(b.reach)
+        # Two terms round once, so a mask of the most negative value does not overflow.
+        once = result.terms == 2 and result.summands is None
+        large = reach >= self.greatest * (1 + self.u / 2) if once else self._overflows(reach)
         if np.any(both := left.overflowed & right.overflowed):  # ∞ − ∞ is NaN, even to a reciprocal
             opposed = np.signbit(leading(a.value)) != np.signbit(leading(b.value))
             result.unjudged = both & opposed | result.unjudged
@@ -205,6 +208,11 @@ class RangeBounds(Bounds):
                 result.unjudged = (along.dot(infinite, zero) > 0) | result.unjudged
         grid = np.where(grid < self.compute.min_normal, 0.0, grid)
         result.extent = Extent(grid, np.maximum(reach, peak), overflowed=self._overflows(reach))
+        return result
+
+    def round_to(self, x: Bounded, fmt: Format) -> Bounded:
+        result = super().round_to(x, fmt)
+        result.extent = Extent(np.where(result.error == 0, _lowest_bit(leading(result.value)), 0.0))
         return result
 
     def take(self, x: Bounded, index: Array, axis: int) -> Bounded:

@@ -8,6 +8,7 @@ from opconform.inputs.rows import with_outliers
 from opconform.inputs.values import magnitudes
 from opconform.numerics.bounds import MOST_TERMS
 from opconform.numerics.formats import FP16, Array, Format, wide
+from opconform.ops.common.conventions import fp32_weights
 from opconform.ops.rms import clauses
 from opconform.ops.rms.clauses import NO_EPS
 from opconform.ops.rms.formulas import EPS, InverseRms, inverse_rms, r_of
@@ -81,6 +82,7 @@ op = Op(
     notes="A NaN in x, or a zero row when eps is 0, makes that row of dx and all of dgamma NaN.",
     may_be_empty=MATRIX,
     left_open=("x", "gamma", "dy", "dgamma"),
+    conventions=[fp32_weights("gamma", "dgamma")],
 )
 
 

@@ -1,11 +1,24 @@
 from opconform.inputs.rows import with_outliers
+from opconform.ops.common.conventions import (
+    ONE_PLUS_GAMMA,
+    ROUND_BEFORE_GAMMA,
+    fp32_weights,
+    gained,
+)
 from opconform.ops.rms import clauses
 from opconform.ops.rms.formulas import EPS, InverseRms, inverse_rms
 from opconform.spec import BF16, FP16, FP32, MATRIX, VECTOR, Arg, Op, Term
 
 
-def formula(x: Term, gamma: Term, eps: Term, inverse_rms: InverseRms = inverse_rms) -> Term:
-    return x * inverse_rms(x, eps, "D") * gamma
+def formula(
+    x: Term,
+    gamma: Term,
+    eps: Term,
+    inverse_rms: InverseRms = inverse_rms,
+    round_before_gamma: bool = False,
+    one_plus_gamma: bool = False,
+) -> Term:
+    return gained(x * inverse_rms(x, eps, "D"), x, gamma, round_before_gamma, one_plus_gamma)
 
 
 op = Op(
@@ -20,10 +33,9 @@ op = Op(
     summary="Divides each row by its root mean square, and scales its columns.",
     sentence="With r = 1/√(Σx²/D + eps) over each row, y is x·r·gamma.",
     example={"x": [[1, 3], [0.5, -0.5]], "gamma": [9, 9], "eps": 0},
-    notes="""Some model code rounds x·r to 16 bits before gamma multiplies it. That is a different
-op, and fails here.""",
     aliases=("y", "x"),
     left_open=("gamma",),
+    conventions=[ROUND_BEFORE_GAMMA, ONE_PLUS_GAMMA, fp32_weights("gamma")],
 )
 clauses.add_forward(op, scale="gamma", bias=None)
 op.known_input("range", FP16, x=[[300, -300]], gamma=[1, 1], eps=0)

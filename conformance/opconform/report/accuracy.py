@@ -24,6 +24,9 @@ _TITLES = {
     "running_mean": "mean that is subtracted",
     "total": "sum along an axis",
     "dot": "dot product",
+    "in_base_two": "scores",
+    "may_round_weights": "may_round, of weights",
+    "may_truncate_weights": "may_truncate, of weights",
 }
 _ROUNDINGS = {"round_to", "may_round", "may_truncate"}
 _POLYNOMIAL = {"argument", "constant", "negate", "add", "subtract", "multiply", "total", "dot"}
@@ -81,6 +84,8 @@ def step_errors(op: Op) -> list[tuple[str, str]]:
     """Each kind of step in a bounded op's formula that adds an error, and what it adds."""
     taken, rows = _taken(op), []
     for rule in dict.fromkeys(_RULE_OF.get(step, step) for step in taken if not op.exact):
+        if rule == "exactly":
+            continue
         text = " ".join((inspect.getdoc(getattr(Bounds, rule)) or "").split())
         fitting = (s for s in re.split(r"(?<=\.) ", text) if "exp" in taken or "exponen" not in s)
         if text:

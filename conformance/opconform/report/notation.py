@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from opconform.numerics.formula import Term
@@ -14,6 +15,7 @@ _Sides: TypeAlias = tuple[str, str]
 _COMPARISONS = {"greater": ">", "greater_equal": "≥", "less": "<", "less_equal": "≤", "equal": "="}
 _SUMS = {"add": "+", "subtract": "−", "shift": "−"}
 _FUNCTIONS = {"maximum": "max", "minimum": "min"}
+_FUNCTIONS |= {"approximate_exp": "exp", "approximate_tanh": "tanh"}
 
 
 class Equation(NamedTuple):
@@ -138,6 +140,11 @@ class _Writer:
                 return self._term(operands[0], {**at, term.detail: self._term(operands[1], at)})
             case "total" | "dot" | "amax":
                 return self._reduction(term, at)
+            case "exactly" | "rounded_once" | "in_base_two" | "cancels":
+                return self._term(operands[0], at)
+            case "may_round_weights" | "may_truncate_weights":
+                rounding = replace(term, step=term.step.removesuffix("_weights"))
+                return self._applied(rounding, self._term(operands[0], at))
             case "multiply":
                 return self._product(operands, at)
             case "where":

@@ -46,6 +46,8 @@ class Arg:
     """The magnitudes of its non-zero finite values on which a bounded op is tested."""
     positive: bool = False
     """Its values are finite and above zero, unless a clause of the op's own says otherwise."""
+    neutral: float = 0.0
+    """The value that adds nothing to the op's sums, which fills a sparse row."""
     values: Any = None
     """What it is drawn from where a clause does not say: see `opconform.strategies`."""
 

@@ -4,9 +4,9 @@ import inspect
 import itertools
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from opconform.errors import UsageError
@@ -17,7 +17,8 @@ from opconform.spec.arguments import EACH_FLOAT, Arg, Args, Dtypes, Shape
 Generate = TypeVar("Generate", bound=Callable[[Any], Any])
 Formula: TypeAlias = Callable[..., Any]
 """Takes a `Term` for each input and scalar, by name, and returns one for each output, in order.
-A boolean scalar arrives as a `bool`, and an argument that is left out as None."""
+A boolean scalar arrives as a `bool`, and an argument that is left out as None. It may also take
+`dtypes`, the call's."""
 Shapes: TypeAlias = Callable[["Op", Dtypes], Sequence[Shape]]
 Tier: TypeAlias = Literal["kernel", "library", "exhaustive", "large", "strided", "concurrent"]
 
@@ -100,6 +101,18 @@ class Diagnosis:
         return f"Matches a known fault: {self.sentence.format(dtype=dtypes[0])}"
 
 
+@dataclass(frozen=True)
+class Convention:
+    """A named variant of an op, which respected kernels follow. It is judged as tightly."""
+
+    name: str
+    """The op's formula gets a keyword of this name, set to True, unless only types change."""
+    sentence: str
+    followed_by: str = ""
+    in_fp32: tuple[str, ...] = ()
+    """The arguments that are FP32 under it, whatever the op's dtype."""
+
+
 @dataclass(eq=False)
 class Op:
     name: str
@@ -138,6 +151,15 @@ class Op:
     """An output, and the input that may be the very same array."""
     left_open: tuple[str, ...] = ()
     """The arguments whose infinities have no defined result."""
+    left_open_where: Callable[[Any], Any] = lambda call: None
+    """Gives None, or a mask over a call's only output of further elements that are left open."""
+    fold: Callable[[int, int, int], Shape] | None = None
+    """Its own shape for a common one, from that one's rows, its width and the case's index."""
+    without: tuple[str, ...] = ()
+    """The shared clauses that do not fit it."""
+    conventions: Sequence[Convention] = ()
+    followed: tuple[str, ...] = ()
+    """The conventions that this variant of the op follows: see `following`."""
     family: str | None = None
     """Ops of one family may share scratch memory in a port, so each is tried after the others."""
     clauses: dict[str, Clause] = field(default_factory=dict)
@@ -149,6 +171,7 @@ class Op:
         self.sentence = _one_line(
             self.sentence or self.summary or "The outputs follow the formula."
         )
+        self._variants: dict[tuple[str, ...], Op] = {(): self}
         self._traced: dict[tuple[Any, ...], dict[str, Term]] = {}
         try:
             self._check_arguments()
@@ -165,6 +188,23 @@ class Op:
 
     def __repr__(self) -> str:
         return self.name
+
+    def following(self, names: Iterable[str]) -> "Op":
+        """The op under just these conventions. The same names give the same object."""
+        known = {convention.name: convention for convention in self.conventions}
+        if strange := set(names := tuple(names)) - known.keys():
+            have = f"its conventions are {', '.join(known)}" if known else "it has none"
+            raise UsageError(f"{self} has no convention {min(strange)!r}; {have}")
+        if (followed := tuple(name for name in known if name in names)) not in self._variants:
+            plain = self._variants[()]
+            flags = {name: True for name in followed if not known[name].in_fp32}
+            in_fp32 = {arg for name in followed for arg in known[name].in_fp32}
+            args = [replace(a, typed=FP32) if a.name in in_fp32 else a for a in plain.args]
+            formula = partial(plain.formula, **flags)
+            variant = replace(plain, formula=formula, args=args, followed=followed, diagnoses=[])
+            variant.clauses = {n: replace(c, op=variant) for n, c in plain.clauses.items()}
+            variant._variants, self._variants[followed] = self._variants, variant
+        return self._variants[followed]
 
     @cached_property
     def arg(self) -> dict[str, Arg]:
@@ -311,11 +351,11 @@ class Op:
             a.typed not in range(len(self.type_names)) for a in self.args if type(a.typed) is int
         ):
             raise UsageError(f"an argument is typed by a place that {self.type_names} lacks")
-        parameters = inspect.signature(self.formula)
+        parameters, names = inspect.signature(self.formula), [arg.name for arg in self.operands]
         try:
-            parameters.bind(**dict.fromkeys(arg.name for arg in self.operands))
+            parameters.bind(**dict.fromkeys([*names, *({"dtypes"} & parameters.parameters.keys())]))
         except TypeError:
-            wanted = ", ".join(arg.name for arg in self.operands)
+            wanted = ", ".join(names)
             raise UsageError(f"its formula takes {parameters}, and must take ({wanted})") from None
 
     def _check_names(self) -> None:

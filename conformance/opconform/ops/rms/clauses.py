@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from opconform.inputs.values import magnitudes, one_of, positive
 from opconform.numerics.formats import FP16, Array, Format, wide
 from opconform.ops.rms import diagnoses
 from opconform.ops.rms.formulas import r_of
-from opconform.spec import Call, Dtypes, Op, Shape
+from opconform.spec import Args, Call, Dtypes, Op, Shape
 from opconform.spec.arguments import Window
 
 NO_EPS = one_of(0.0, 2.0**-40)
@@ -23,10 +24,14 @@ NO_EPS = one_of(0.0, 2.0**-40)
 _LONG_SUMS = shapes.listed((3, 32769), (2, 65543), (131, 1031), (2, 2**19 + 19), (70001, 3))
 
 
+def _those_of(op: Op, **given: Any) -> Args:
+    return {name: value for name, value in given.items() if name in op.arg}
+
+
 def add(op: Op, sharpen: Callable[[Draw, Call], Call]) -> None:
     """`sharpen` may set the other inputs so that the output shows a smaller error in r."""
-    # This keeps an FP16 dx finite as r grows.
-    small_dy = {"dy": magnitudes(-11, -8)} if "dy" in op.arg else {}
+    # A small dy keeps an FP16 dx finite as r grows, and no residual leaves the row as x has it.
+    others = _those_of(op, dy=magnitudes(-11, -8), residual=0)
 
     @op.clause(large_shapes=shapes.listed((2, 65543)), large_shape_variants=5)
     def eps(draw: Draw) -> Call:
@@ -35,28 +40,30 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call]) -> None:
         eps = draw("eps", draw.variant(drawn, 1e-6, 0, 1e-5, 2.0**-40, 1, 1e-8, 1e-12, drawn))
         root = math.frexp(eps)[1] // 2 if eps else -24
         low = max(root + draw.pick(-2, -1, -1, -6), op.arg["x"].domain[0])
-        return draw.call(eps=eps, x=magnitudes(low, low + 3), **small_dy)
+        return draw.call(eps=eps, x=magnitudes(low, low + 3), **others)
 
     @op.clause(shapes=shapes.widths, large_shapes=_LONG_SUMS)
     def sparse_rows(draw: Draw) -> Call:
         """Every element of a row counts in its sums, wherever it lies."""
         count = min(draw.variant(200, 0, 30), draw.width // 4)
         x = draw.thinned("x", draw("x", magnitudes(-1, 2)), count)
-        return sharpen(draw, draw.call(x=x, eps=2.0**-20, **small_dy))
+        return sharpen(draw, draw.call(x=x, eps=2.0**-20, **others))
 
     @op.clause(shapes=shapes.widths, large_shapes=_LONG_SUMS)
     def exact_sums(draw: Draw) -> Call:
         """The squares are summed and then divided by D, so a row whose partial sums are all exact
         has no summation error."""
         x = rows.exactly_summable(draw, "x")  # which may be dense at any width
-        return sharpen(draw, draw.call(x=x).having(x=x).ruled(exact_sums=True))
+        return sharpen(
+            draw, draw.call(x=x, **_those_of(op, residual=0)).having(x=x).ruled(exact_sums=True)
+        )
 
     @op.clause(large_shape_variants=2)
     def zero_row(draw: Draw) -> Call:
         """A row of zeros has r = 1/√eps. When eps is 0, r is +∞ and every product of it with the
         row's x is NaN."""
-        eps = draw.variant(1e-6, 0, 2.0**-24 if small_dy else 2.0**-40, 0.5, 0)
-        return draw.call(x=rows.some_rows_of(draw, "x", values.zeros), eps=eps, **small_dy)
+        eps = draw.variant(1e-6, 0, 2.0**-24 if "dy" in others else 2.0**-40, 0.5, 0)
+        return draw.call(x=rows.some_rows_of(draw, "x", values.zeros), eps=eps, **others)
 
     op.family = "rms_norm"
     op.diagnoses += diagnoses.of_r(op)
@@ -94,10 +101,13 @@ def add_forward(op: Op, scale: str, bias: str | None) -> None:
         return draw.call().having(x=x)
 
     def windows(of_scale: Window, of_bias: Window, **x: Window) -> bounded.Windows:
-        return {scale: of_scale, **({bias: of_bias} if bias else {}), **x}
+        residual = _those_of(op, residual=x["x"]) if x else {}
+        return {scale: of_scale, **({bias: of_bias} if bias else {}), **x, **residual}
 
     # |x·r| is at most √D.
     finite = [windows((-14, 5), (-14, 15)), windows((0, 5), (-14, -10))]
+    if "residual" in op.arg:
+        finite = [{**each, "x": (-14, 14), "residual": (-14, 14)} for each in finite]
     bounded.add_range(op, finite, eps=NO_EPS)
     bounded.add_overflow(op, [windows((14, 16), (10, 16)), windows((15, 16), (-3, 3))])
     tiny = [
@@ -111,7 +121,8 @@ def add_forward(op: Op, scale: str, bias: str | None) -> None:
     small = {scale: magnitudes(-14, -13), **({bias: 0} if bias else {})}
     tie = {scale: 0, bias: _subnormal_ties} if bias else small
     bounded.add_subnormal_rounding(op, [tie, small])
-    op.diagnoses += diagnoses.of_products(op, scale, bias)
+    if "residual" not in op.arg:
+        op.diagnoses += diagnoses.of_products(op, scale, bias)
 
 
 def _subnormal_ties(draw: Draw, fmt: Format, shape: Shape) -> Array:

@@ -1,0 +1,202 @@
+"""Attention's own clauses."""
+
+import itertools
+import math
+
+import numpy as np
+
+from opconform.clauses import bounded
+from opconform.clauses.bounded import TINY
+from opconform.inputs import rows, shapes, values
+from opconform.inputs.draw import Draw
+from opconform.inputs.shapes import FAST_PATHS, Own
+from opconform.inputs.values import magnitudes
+from opconform.numerics.formats import Array, wide
+from opconform.spec import FP16, FP32, Call, Op, Shape
+from opconform.spec.op import Shapes
+
+_HEAD_SIZES = [*range(1, 19), 24, 31, 32, 33, 40, 48, 63, 64, 65, 72, 80, 96, 112, 128, 160, 192]
+_LENGTHS = [1, 2, 7, 16, 17, 33, 64, 65]
+
+
+def _own(*listed: Shape) -> Shapes:
+    """Each is H, Lq, D, G, Lk."""
+    return shapes.listed(*map(Own, listed))
+
+
+_DIAGONALS = _own(*((2, lq, 4, 1, lk) for lq, lk in itertools.product(_LENGTHS, _LENGTHS)))
+_PREFILLS = _own(
+    (2, 128, 64, 2, 128),
+    (4, 257, 64, 2, 257),
+    (1, 130, 128, 1, 387),
+    (1, 300, 32, 1, 129),
+    (1, 515, 16, 1, 515),
+)
+_DECODES = _own(
+    (8, 1, 128, 2, 1027), (32, 1, 64, 8, 257), (4, 3, 64, 1, 4100), (2, 1, 16, 1, 33_000)
+)
+
+
+def _masked(draw: Draw) -> Array:
+    """Lq × Lk: padding at either end, a sliding window, or keys at random."""
+    (queries, keys), key = draw.shape("mask"), np.arange(draw.sizes["Lk"])
+    edge = draw.picks(draw.positions("Lk", 4), (queries, 1))
+    window = np.abs(key - edge) > draw.pick(1, 8)
+    hidden = draw.variant(key < edge, window, key > edge, draw.flags(0.5, (queries, keys)))
+    return np.asarray(hidden & (key != edge))
+
+
+def add(op: Op) -> None:
+    _add_shapes(op)
+    _add_masks(op)
+    _add_values(op)
+
+
+def _add_shapes(op: Op) -> None:
+    @op.clause(
+        shapes=_own(*((2, 3, head, 1, 19) for head in _HEAD_SIZES)),
+        large_shapes=_own(*((2, n, head, 1, 70) for head in (64, 128, 256, 576) for n in (1, 66))),
+        any_shape=False,
+        narrowable=False,
+    )
+    def head_sizes(draw: Draw) -> Call:
+        """Every head size is right."""
+        return draw.call()
+
+    groups = [(1, 1), (2, 1), (4, 2), (6, 2), (6, 3), (7, 1), (8, 8), (12, 4), (28, 4), (40, 8)]
+
+    @op.clause(
+        shapes=_own(*((h, n, 8, g, 9) for h, g in [*groups, (64, 1), (71, 1)] for n in (1, 3))),
+        any_shape=False,
+    )
+    def head_groups(draw: Draw) -> Call:
+        """Each run of H/G neighbouring heads shares a group."""
+        return draw.call()
+
+    @op.clause(shapes=shapes.none, large_shapes=_PREFILLS, any_shape=False)
+    def prefill(draw: Draw) -> Call:
+        """There may be many tiles of queries and of keys."""
+        return draw.call(causal=False)
+
+    @op.clause(shapes=shapes.none, large_shapes=shapes.joined(_DECODES, _DECODES), any_shape=False)
+    def long_context(draw: Draw) -> Call:
+        """One query may meet thousands of keys, which kernels split among blocks."""
+        return draw.call()
+
+
+def _add_masks(op: Op) -> None:
+    @op.clause(shapes=_DIAGONALS, large_shapes=_PREFILLS, large_shape_variants=1)
+    def causal(draw: Draw) -> Call:
+        """A causal query i sees the keys up to i + Lk − Lq, and no later one at any score."""
+        # Scores that rise along the keys put the weight on the last that a query sees.
+        count, k = draw.sizes["Lk"], wide(draw("k"))
+        q, scale = wide(draw("q")), draw("scale")
+        if draw.variant(True, False) and "round_scores" not in draw.op.followed:
+            q[..., 0], k[..., 0] = 1, (np.arange(count) - count // 2) * min(1, 256 / count) / scale
+        call = draw.call(q=q, k=k, scale=scale, causal=True)
+        return call if draw.sizes["Lq"] <= count else call.having(mask=None)
+
+    @op.clause(
+        shapes=shapes.joined(shapes.spread, shapes.spread),
+        large_shapes=shapes.joined(_DECODES, shapes.fast_paths),
+        large_shape_variants=4,
+    )
+    def masked_keys(draw: Draw) -> Call:
+        """A key whose mask is −∞ has no weight at any score, wherever it lies."""
+        hidden, k = _masked(draw), wide(draw("k"))
+        # Keys that no query sees get scores that no finite mask would hide.
+        k[:, hidden.all(0)] *= draw.pick(1, 2.0**10)
+        mask = values.blend(hidden, draw("mask", -math.inf), draw("mask", draw.pick(0, ...)))
+        return draw.call(k=np.clip(k, -(2.0**12), 2.0**12), mask=mask, causal=False)
+
+    @op.clause(**FAST_PATHS)
+    def no_key(draw: Draw) -> Call:
+        """A query that sees no key gives 0."""
+        hidden = _masked(draw) | (draw.permutation(draw.sizes["Lq"]) % 3 == 0)[:, None]
+        return draw.call(mask=values.blend(hidden, draw("mask", -math.inf), draw("mask")))
+
+    @op.clause(large_shape_variants=2)
+    def finite_mask(draw: Draw) -> Call:
+        """A finite mask is added like any other, however negative."""
+        low = draw.variant(-1e4, -30, -100, -min(draw.fmt("mask").max / 2, 2.0**39))
+        return draw.call(mask=np.where(_masked(draw), low, 0), causal=False)
+
+    @op.clause(large_shape_variants=1)
+    def infinity(draw: Draw) -> Call:
+        """A query with +∞ in its mask gives NaN."""
+        infinite = values.positive(values.infinities)
+        return draw.call(mask=rows.one_in_some_rows(draw, "mask", infinite), causal=False)
+
+    ones = {"q": [[[1]]], "scale": 1, "causal": False}
+    both = {"k": [[[-20000], [0]]], "v": [[[1], [100]]]}
+    op.known_input("masked_keys", FP32, **ones, **both, mask=[[0, -math.inf]])
+    op.known_input(
+        "large_scores", FP32, **ones | {"scale": 100}, k=[[[-2000]]], v=[[[1]]], mask=None
+    )
+    one_key = {"q": [[[1], [1]]], "k": [[[1]]], "v": [[[1]]], "mask": None, "scale": 1}
+    op.known_input("no_key", FP32, **one_key, causal=True)
+
+
+def _add_values(op: Op) -> None:
+    @op.clause(shapes=shapes.joined(shapes.spread, shapes.spread), **FAST_PATHS)
+    def large_scores(draw: Draw) -> Call:
+        """The scores of a query may all be far above or below 0, or far from each other."""
+        q, k = wide(draw("q")), wide(draw("k"))
+        if "round_scores" in draw.op.followed:  # which leaves only powers of two as they are
+            q[..., 1:], k[..., 0] = 0, draw.picks([1, 1, 2], k.shape[:-1])
+        ramp = np.linspace(0, 64, draw.sizes["Lk"]).round()
+        offset = draw.variant(-256, ramp, 128, -2048, -ramp, 1024)
+        q[..., 0], k[..., 0] = 2, k[..., 0] * 0 + offset
+        return draw.call(q=q, k=k, scale=draw.pick(1, 0.5), mask=None)
+
+    @op.clause(shapes=shapes.joined(shapes.spread, shapes.listed((2, 8), (3, 32))), **FAST_PATHS)
+    def final_rounding(draw: Draw) -> Call:
+        """The sum over the keys is FP32 or wider, and only the store rounds it. With equal scores
+        no weight can round, so y is the mean of v."""
+        count = draw.sizes["Lk"]
+        seen = draw.permutation(count) < 2 ** min(count.bit_length() - 1, draw.pick(1, 3, 6))
+        v = draw.variant(..., values.positive(magnitudes(14, 15)), values.positive(values.ordinary))
+        mask = None if seen.all() else np.where(seen, 0, -1e4)
+        return draw.call(q=0, v=v, mask=mask, causal=False)
+
+    @op.clause(large_shape_variants=2)
+    def score_precision(draw: Draw) -> Call:
+        """The scores are FP32 or wider, and so is scale."""
+        q, k = (wide(draw(name)) for name in "qk")
+        if "round_scores" not in draw.op.followed:  # a part that all of a query's scores share
+            q[..., 0] = wide(draw("q", magnitudes(3, 4)))[..., 0]
+            k[..., 0] = draw.variant(24, -40) + wide(draw("k", magnitudes(-3, -2)))[..., 0]
+        return draw.call(q=q, k=k)
+
+    @op.clause(large_shape_variants=3)
+    def scale(draw: Draw) -> Call:
+        """scale may be any number, such as 1, 0 or a negative one."""
+        given = draw.variant(1.0, -0.25, 0.0, 2.0**-12, 8.0)
+        return draw.call(
+            q=wide(draw("q")) * min(abs(draw("scale") / (given or 1)), 2**11), scale=given
+        )
+
+    @op.clause(shapes=shapes.joined(shapes.spread, shapes.spread), large_shape_variants=2)
+    def range(draw: Draw) -> Call:
+        """The bound holds for values from 2⁻⁴⁰ to 2⁴⁰, and for queries and keys from 2⁻²⁴ to 2¹²
+        under a scale that suits them."""
+        lowest = max(draw.fmt("q").emin + 2, -10)
+        up, down = (2.0 ** draw.pick(lowest, 0, 5) for _ in "qk")
+        v = magnitudes(*draw.variant((-40, -38), (38, 40), (-40, 40), (-8, 8)))
+        q, k = wide(draw("q")) * up, wide(draw("k")) * down
+        return draw.call(q=q, k=k, v=v, scale=draw("scale") / up / down)
+
+    @op.clause(shapes=shapes.joined(shapes.spread, shapes.spread), **FAST_PATHS)
+    def nan(draw: Draw) -> Call:
+        """A NaN in any input reaches just the outputs whose formula holds it."""
+        name = draw.variant("v", "q", "k", "mask", "q", "v", "scale")
+        if name == "scale":
+            return draw.call(scale=math.nan, causal=False)
+        array = np.array(draw(name))
+        array[tuple(draw.pick(0, -1, draw.integer(0, n)) for n in array.shape)] = math.nan
+        return draw.call(**{name: array}, causal=False)
+
+    bounded.add_subnormals(op, [{"v": TINY}])
+    bounded.add_subnormal_rounding(op, [{"q": 0, "v": magnitudes(-14, -13), "mask": None}])
+    equal_scores = {"q": [[[0]]], "k": [[[1]] * 4], "mask": None, "scale": 1, "causal": False}
+    op.known_input("final_rounding", FP16, **equal_scores, v=[[[30000]] * 4])
