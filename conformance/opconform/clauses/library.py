@@ -97,6 +97,7 @@ def add(op: Op) -> None:
             for arg in args
             if has_set_dtype(arg)
             for fmt in _other_formats(draw.fmt(arg.name))
+            if fmt is not arg.format(draw.dtypes)  # which a convention need not rule out
         ]
 
     def integers(draw: Draw) -> list[Misuse]:

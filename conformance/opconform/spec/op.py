@@ -277,8 +277,13 @@ class Op:
         }
         key = formula, dtypes, *fixed.items()
         if key not in self._traced:
-            given = {a.name: argument(a.name, a.axes, a.format(dtypes)) for a in self.operands}
-            found = _traced(formula or self.formula, given | fixed)
+            given: Args = {
+                a.name: argument(a.name, a.axes, a.format(dtypes)) for a in self.operands
+            }
+            traced = formula or self.formula
+            if "dtypes" in inspect.signature(traced).parameters:
+                given["dtypes"] = dtypes
+            found = _traced(traced, given | fixed)
             results = [term_of(each) for each in (found if isinstance(found, tuple) else [found])]
             if len(results) != len(self.outputs):
                 raise UsageError(f"the formula gives {len(results)} of {len(self.outputs)} outputs")
