@@ -73,7 +73,7 @@ def formula(
 
 
 def _open_nans(call: Call) -> Array | None:
-    """A kernel may skip what a query does not see, or multiply it by 0. A NaN there is left open."""
+    """A kernel may skip what a query does not see, or multiply it by 0. So a NaN there is open."""
     q, k, v, mask = (None if call[n] is None else wide(call[n]) for n in ("q", "k", "v", "mask"))
     assert q is not None and k is not None and v is not None
     bad_keys = (np.isnan(k) | np.isnan(v)).any(-1).repeat(len(q) // len(k), 0)[:, None]
@@ -120,8 +120,10 @@ in the mask at a key that `causal` hides.""",
     may_be_empty=("H", "Lq"),
     left_open=("q", "k", "v", "scale"),
     left_open_where=_open_nans,
-    without=("model_widths", "wide_rows", "tall_and_wide", "past_caches", "float_indices")
-    + ("index_width", "many_elements", "sparse_rows"),
+    without=(
+        *("model_widths", "wide_rows", "tall_and_wide", "past_caches", "float_indices"),
+        *("index_width", "many_elements", "sparse_rows"),
+    ),
     conventions=[
         Convention("top_left", "Causal query i sees the keys up to i.", "PyTorch's is_causal"),
         Convention(
