@@ -1,8 +1,6 @@
-"""The checks of a call's arguments. None of them changes anything.
+"""The checks of single arguments, and the errors of all checks.
 
-Each takes the op's name and the argument's, which its error states, and `lead`, the tensor that
-the argument must agree with. They run on every call, so they do not nest: a writable NumPy array
-in C order passes on one flag, and only other arrays go through `_require_layout`.
+Each takes the op's name and the argument's, which its error states. None changes anything.
 """
 
 import functools
@@ -14,92 +12,12 @@ from typing import Any
 import numpy as np
 
 from refops.dtypes import BF16, Array, DType
-from refops.tensor import CPU, Error, Tensor
+from refops.tensor import Error
 from refops.watched import Watched
 
 Shape = tuple[int, ...]
+_BOOLEANS = bool, np.bool_
 _as_dtype: Callable[[Any], DType] = functools.lru_cache(np.dtype)
-
-
-def leading(
-    op: str, name: str, tensor: Tensor, dtypes: Collection[DType], written: bool = False
-) -> Array:
-    """The array of a tensor that may have any of `dtypes`."""
-    if not (type(tensor) is Tensor and tensor._device is CPU and tensor._array.flags.carray):
-        _require_layout(op, name, tensor, tensor, written)
-    array: Array = tensor._array
-    if array.dtype not in dtypes:
-        raise mismatch(op, name, "dtype", array.dtype, _either(dtypes))
-    return array
-
-
-def alike(op: str, name: str, tensor: Tensor, lead: Tensor) -> Array:
-    """The array of an input with the lead's dtype and shape."""
-    if not (
-        type(tensor) is Tensor
-        and tensor._device is lead._device is CPU
-        and tensor._array.flags.carray
-    ):
-        _require_layout(op, name, tensor, lead, False)
-    array: Array = tensor._array
-    if array.dtype != lead._array.dtype:
-        raise mismatch(op, name, "dtype", array.dtype, lead._array.dtype)
-    if array.shape != lead._array.shape:
-        raise mismatch(op, name, "shape", array.shape, lead._array.shape)
-    return array
-
-
-def vector(
-    op: str,
-    name: str,
-    tensor: Tensor,
-    lead: Tensor,
-    width: int,
-    dtypes: Collection[DType],
-    written: bool = False,
-) -> Array:
-    """The 1-D array of a tensor with `width` elements, in any shape."""
-    if not (
-        type(tensor) is Tensor
-        and tensor._device is lead._device is CPU
-        and tensor._array.flags.carray
-    ):
-        _require_layout(op, name, tensor, lead, written)
-    array: Array = tensor._array
-    if array.dtype not in dtypes:
-        raise mismatch(op, name, "dtype", array.dtype, _either(dtypes))
-    if array.size != width:
-        raise mismatch(op, name, "size", array.size, width)
-    return array if array.ndim == 1 else array.reshape(width)
-
-
-def fits(op: str, name: str, tensor: Tensor, lead: Tensor, shape: Shape, dtype: DType) -> bool:
-    """Whether an output keeps its storage. If not, it is to be resized."""
-    if not isinstance(tensor, Tensor):
-        raise mismatch(op, name, "type", tensor.__class__.__name__, "refops.Tensor")
-    array = tensor._array
-    if array.shape != shape or array.dtype != dtype:
-        return False
-    if not (tensor._device is lead._device is CPU and array.flags.carray):
-        if not array.size:  # as `Tensor()` is, which serves on any device
-            return tensor._device == lead._device
-        _require_layout(op, name, tensor, lead, True)
-    return True
-
-
-def apart(op: str, names: str, output: Tensor, *others: Tensor | None) -> None:
-    """An output shares nothing with the others. `names` has a word for each of them all."""
-    start, end = output._start, output._end
-    for other in others:
-        if other is not None and start < other._end and other._start < end:
-            name, *other_names = names.split()
-            raise Error(f"{op}: {name} overlaps {other_names[others.index(other)]}")
-
-
-def same_or_apart(op: str, y: Tensor, x: Tensor) -> None:
-    """y is x, or shares nothing with it."""
-    if y._start < x._end and x._start < y._end and (y._start, y._end) != (x._start, x._end):
-        raise Error(f"{op}: y overlaps x in part")
 
 
 def scalar(op: str, name: str, value: float | Watched) -> float:
@@ -115,7 +33,7 @@ def scalar(op: str, name: str, value: float | Watched) -> float:
 
 
 def boolean(op: str, name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, _BOOLEANS):
         raise mismatch(op, name, "type", value.__class__.__name__, "a bool")
     return bool(value)
 
@@ -134,7 +52,7 @@ def one_of(op: str, name: str, value: Any, dtypes: Collection[DType]) -> DType:
     except (TypeError, ValueError, SyntaxError):
         found = None
     if found is None or found not in dtypes:
-        raise Error(f"{op}: {name} is {value!r}; expected {_either(dtypes)}")
+        raise Error(f"{op}: {name} is {value!r}; expected {either(dtypes)}")
     return found
 
 
@@ -142,17 +60,9 @@ def mismatch(op: str, name: str, what: str, found: object, expected: object) -> 
     return Error(f"{op}: {name} has {what} {found}; expected {expected}")
 
 
-def _require_layout(op: str, name: str, tensor: Tensor, lead: Tensor, written: bool) -> None:
-    if not isinstance(tensor, Tensor):
-        raise mismatch(op, name, "type", tensor.__class__.__name__, "refops.Tensor")
-    array = tensor._array
-    if tensor._device != lead._device:
-        raise mismatch(op, name, "device", tensor._device, lead._device)
-    if not array.flags.c_contiguous or tensor._start % array.dtype.alignment:
-        raise Error(f"{op}: {name} must be C-contiguous and aligned to its elements; copy it")
-    if written and tensor._device is CPU and not array.flags.writeable:
-        raise Error(f"{op}: {name} is read-only")
+def overlap(op: str, name: str, other: str, may_be_same: bool) -> Error:
+    return Error(f"{op}: {name} overlaps {other}{' in part' if may_be_same else ''}")
 
 
-def _either(dtypes: Collection[DType]) -> str:
+def either(dtypes: Collection[DType]) -> str:
     return " or ".join(sorted(map(str, dtypes)))

@@ -1,31 +1,22 @@
-"""The public ops. Each checks its arguments, then resizes its outputs, then runs a kernel."""
+"""The public ops. Each is checked against its prototype, and says here only what that does not."""
 
 from collections.abc import Callable
 
 from numpy.typing import DTypeLike
 
 from refops import shortcut
-from refops.backends import choose
-from refops.checks import (
-    alike,
-    apart,
-    fits,
-    leading,
-    mismatch,
-    one_of,
-    same_or_apart,
-    scalar,
-    vector,
-)
+from refops.checks import one_of
+from refops.dispatch import dtype_of, run
 from refops.dtypes import (
     COMPUTE,
     FLOATS,
     FLOATS_AND_FP64,
     FLOATS_AND_INT8,
+    FP8,
+    FP32,
     FP64,
     INT8,
-    Array,
-    Matrix,
+    INT64,
 )
 from refops.shortcut import P
 from refops.tensor import Tensor
@@ -45,81 +36,47 @@ def with_shortcut(op: Callable[P, None]) -> Callable[P, None]:
 @with_shortcut
 def clamp(y: Tensor, lo: float, hi: float, *, backend: str | None = None) -> None:
     """In place: values below `lo` become `lo`, then values above `hi` become `hi`."""
-    op = "clamp"
-    ys = leading(op, "y", y, FLOATS, written=True)
-    lo, hi = scalar(op, "lo", lo), scalar(op, "hi", hi)
-    port = choose(op, backend, y._device)
-    if ys.size:
-        port.clamp(ys, lo, hi)
+    run("clamp", backend, (y, lo, hi))
 
 
 @with_shortcut
 def mul_inplace(y: Tensor, x: Tensor, *, backend: str | None = None) -> None:
     """y = y·x"""
-    ys, xs = _pair("mul_inplace", y, x)
-    port = choose("mul_inplace", backend, y._device)
-    if ys.size:
-        port.mul_inplace(ys, xs)
+    run("mul_inplace", backend, (y, x))
 
 
 @with_shortcut
 def div_inplace(y: Tensor, x: Tensor, *, backend: str | None = None) -> None:
     """y = y / x"""
-    ys, xs = _pair("div_inplace", y, x)
-    port = choose("div_inplace", backend, y._device)
-    if ys.size:
-        port.div_inplace(ys, xs)
+    run("div_inplace", backend, (y, x))
 
 
 @with_shortcut
 def axpby_inplace(y: Tensor, x: Tensor, a: float, b: float, *, backend: str | None = None) -> None:
     """y = a·y + b·x"""
-    op = "axpby_inplace"
-    ys, xs = _pair(op, y, x)
-    a, b = scalar(op, "a", a), scalar(op, "b", b)
-    port = choose(op, backend, y._device)
-    if ys.size:
-        port.axpby_inplace(ys, xs, a, b)
+    run("axpby_inplace", backend, (y, x, a, b))
 
 
 @with_shortcut
 def threshold_u8(x: Tensor, t: float, y: Tensor, *, backend: str | None = None) -> None:
     """y = 1 where x > t, else 0, as INT8."""
     op = "threshold_u8"
-    xs = leading(op, "x", x, FLOATS)
-    t = scalar(op, "t", t)
-    keep = fits(op, "y", y, x, xs.shape, INT8)
-    apart(op, "y x", y, x)
-    port = choose(op, backend, x._device)
-    ys = y._array if keep else y._resize(xs.shape, INT8, x)
-    if xs.size:
-        port.threshold_u8(xs, t, ys)
+    run(op, backend, (x, t, y), (dtype_of(op, "x", x), INT8))
 
 
 @with_shortcut
 def cast(src: Tensor, dst: Tensor, dtype: DTypeLike, *, backend: str | None = None) -> None:
     """dst = src, rounded to `dtype`. The same dtype, INT8 too, copies the bytes."""
     op = "cast"
-    source = leading(op, "src", src, FLOATS_AND_INT8)
-    dtype = one_of(op, "dtype", dtype, FLOATS if source.dtype in FLOATS else (INT8,))
-    keep = fits(op, "dst", dst, src, source.shape, dtype)
-    apart(op, "dst src", dst, src)
-    port = choose(op, backend, src._device)
-    target = dst._array if keep else dst._resize(source.shape, dtype, src)
-    if source.size:
-        port.cast(source, target)
+    source = dtype_of(op, "src", src, FLOATS_AND_INT8)
+    dtype = one_of(op, "dtype", dtype, FLOATS if source in FLOATS else (INT8,))
+    run(op, backend, (src, dst), (source, dtype))
 
 
 @with_shortcut
 def add_row_bias_inplace(y: Tensor, bias: Tensor, *, backend: str | None = None) -> None:
     """y[i,j] += bias[j]"""
-    op = "add_row_bias_inplace"
-    ys = leading(op, "y", y, FLOATS, written=True)
-    biases = vector(op, "bias", bias, y, _width(op, "y", ys.shape), (ys.dtype,))
-    apart(op, "y bias", y, bias)
-    port = choose(op, backend, y._device)
-    if ys.size:
-        port.add_row_bias_inplace(_matrix(ys), biases)
+    run("add_row_bias_inplace", backend, (y, bias))
 
 
 @with_shortcut
@@ -127,41 +84,38 @@ def modulate(
     x: Tensor, scale: Tensor, shift: Tensor, y: Tensor, *, backend: str | None = None
 ) -> None:
     """y[i,j] = x[i,j]·(1 + scale[j]) + shift[j]"""
-    op = "modulate"
-    xs, scales, keep = _row_op(op, x, "scale", scale, y)
-    shifts = vector(op, "shift", shift, x, scales.size, (xs.dtype,))
-    apart(op, "y scale shift", y, scale, shift)
-    port = choose(op, backend, x._device)
-    ys = y._array if keep else y._resize(xs.shape, xs.dtype, x)
-    if xs.size:
-        port.modulate(_matrix(xs), scales, shifts, _matrix(ys))
+    run("modulate", backend, (x, scale, shift, y))
 
 
 @with_shortcut
 def broadcast_mul(x: Tensor, v: Tensor, y: Tensor, *, backend: str | None = None) -> None:
     """y[i,j] = x[i,j]·v[j]"""
-    op = "broadcast_mul"
-    xs, vs, keep = _row_op(op, x, "v", v, y)
-    apart(op, "y v", y, v)
-    port = choose(op, backend, x._device)
-    ys = y._array if keep else y._resize(xs.shape, xs.dtype, x)
-    if xs.size:
-        port.broadcast_mul(_matrix(xs), vs, _matrix(ys))
+    run("broadcast_mul", backend, (x, v, y))
 
 
 @with_shortcut
 def rms_norm_forward(
-    x: Tensor, gamma: Tensor, eps: float, y: Tensor, *, backend: str | None = None
+    x: Tensor,
+    gamma: Tensor,
+    eps: float,
+    y: Tensor,
+    *,
+    round_before_gamma: bool = False,
+    one_plus_gamma: bool = False,
+    backend: str | None = None,
 ) -> None:
-    """y = x·r·gamma, where each row has r = 1/√(Σx²/D + eps)."""
-    op = "rms_norm_forward"
-    xs, gammas, keep = _row_op(op, x, "gamma", gamma, y)
-    apart(op, "y gamma", y, gamma)
-    eps = scalar(op, "eps", eps)
-    port = choose(op, backend, x._device)
-    ys = y._array if keep else y._resize(xs.shape, xs.dtype, x)
-    if xs.size:
-        port.rms_norm_forward(_matrix(xs), gammas, eps, _matrix(ys))
+    """y = x·r·gamma, where each row has r = 1/√(Σx²/D + eps).
+
+    `round_before_gamma` rounds x·r to x's dtype, as Llama does. `one_plus_gamma` multiplies by
+    1 + gamma, as Gemma does.
+    """
+    run(
+        "rms_norm_forward",
+        backend,
+        (x, gamma, eps, y),
+        round_before_gamma=round_before_gamma,
+        one_plus_gamma=one_plus_gamma,
+    )
 
 
 @with_shortcut
@@ -176,23 +130,7 @@ def rms_norm_backward(
     backend: str | None = None,
 ) -> None:
     """The gradients of `rms_norm_forward`: dx is overwritten, dgamma is added to."""
-    op = "rms_norm_backward"
-    xs = leading(op, "x", x, FLOATS)
-    shape, dtype = xs.shape, xs.dtype
-    width = _width(op, "x", shape)
-    gammas = vector(op, "gamma", gamma, x, width, (dtype,))
-    dys = alike(op, "dy", dy, x)
-    eps = scalar(op, "eps", eps)
-    keep = fits(op, "dx", dx, x, shape, dtype)
-    dgammas = vector(op, "dgamma", dgamma, x, width, (dtype,), written=True)
-    apart(op, "dx x gamma dy dgamma", dx, x, gamma, dy, dgamma)
-    apart(op, "dgamma x gamma dy", dgamma, x, gamma, dy)
-    port = choose(op, backend, x._device)
-    dxs = dx._array if keep else dx._resize(shape, dtype, x)
-    if xs.size:
-        if len(shape) != 2:
-            xs, dys, dxs = _matrix(xs), _matrix(dys), _matrix(dxs)
-        port.rms_norm_backward(xs, gammas, dys, eps, dxs, dgammas)
+    run("rms_norm_backward", backend, (x, gamma, dy, eps, dx, dgamma))
 
 
 @with_shortcut
@@ -200,18 +138,7 @@ def rms_norm_vector(
     x: Tensor, gamma: float, beta: float, eps: float, y: Tensor, *, backend: str | None = None
 ) -> None:
     """y = x·r·gamma + beta, with one r for the whole of a 1-D x."""
-    op = "rms_norm_vector"
-    xs = leading(op, "x", x, FLOATS)
-    shape = xs.shape
-    if len(shape) != 1:
-        raise mismatch(op, "x", "shape", shape, "one axis")
-    gamma, beta, eps = scalar(op, "gamma", gamma), scalar(op, "beta", beta), scalar(op, "eps", eps)
-    keep = fits(op, "y", y, x, shape, xs.dtype)
-    apart(op, "y x", y, x)
-    port = choose(op, backend, x._device)
-    ys = y._array if keep else y._resize(shape, xs.dtype, x)
-    if xs.size:
-        port.rms_norm_vector(xs, gamma, beta, eps, ys)
+    run("rms_norm_vector", backend, (x, gamma, beta, eps, y))
 
 
 @with_shortcut
@@ -233,53 +160,127 @@ def rms_norm_strided(
     default that of x.
     """
     op = "rms_norm_strided"
-    xs = leading(op, "x", x, FLOATS_AND_FP64)
-    shape = xs.shape
-    if len(shape) != 3:
-        raise mismatch(op, "x", "shape", shape, "three axes")
-    outer, inner, stride = shape
-    scales = vector(op, "scale", scale, x, inner, FLOATS_AND_FP64)
-    biases = None if bias is None else vector(op, "bias", bias, x, inner, (scales.dtype,))
-    eps = scalar(op, "eps", eps)
-    narrow = xs.dtype in FLOATS and scales.dtype in FLOATS
+    of_x = dtype_of(op, "x", x, FLOATS_AND_FP64)
+    of_scale = dtype_of(op, "scale", scale, FLOATS_AND_FP64)
+    narrow = of_x in FLOATS and of_scale in FLOATS
     compute = one_of(op, "compute", compute, COMPUTE if narrow else (FP64,))
-    dtype = xs.dtype if dtype is None else one_of(op, "dtype", dtype, FLOATS_AND_FP64)
-    keep = fits(op, "y", y, x, shape, dtype)
-    if inv_rms is not None:
-        keep_rs = fits(op, "inv_rms", inv_rms, x, (outer, stride), compute)
-        apart(op, "inv_rms x scale bias", inv_rms, x, scale, bias)
-    apart(op, "y x scale bias inv_rms", y, x, scale, bias, inv_rms)
-    port = choose(op, backend, x._device)
-    ys, rs = y._array if keep else y._resize(shape, dtype, x), None
-    if inv_rms is not None:
-        rs = inv_rms._array if keep_rs else inv_rms._resize((outer, stride), compute, x)
-    if xs.size:
-        port.rms_norm_strided(xs, scales, biases, eps, ys, rs, compute)
+    dtype = of_x if dtype is None else one_of(op, "dtype", dtype, FLOATS_AND_FP64)
+    dtypes = of_x, of_scale, of_scale, dtype, compute
+    run(op, backend, (x, scale, bias, eps, y, inv_rms, compute), dtypes)
 
 
-def _pair(op: str, y: Tensor, x: Tensor) -> tuple[Array, Array]:
-    """Checks an op that updates y from x."""
-    ys = leading(op, "y", y, FLOATS, written=True)
-    xs = alike(op, "x", x, y)
-    same_or_apart(op, y, x)
-    return ys, xs
+@with_shortcut
+def softmax(x: Tensor, y: Tensor, *, backend: str | None = None) -> None:
+    """y = exp(x − max) / Σ exp(x − max) in each row."""
+    run("softmax", backend, (x, y))
 
 
-def _row_op(op: str, x: Tensor, name: str, v: Tensor, y: Tensor) -> tuple[Array, Array, bool]:
-    """Checks an op from the rows of x and a vector to y, and says whether y fits."""
-    xs = leading(op, "x", x, FLOATS)
-    shape, dtype = xs.shape, xs.dtype
-    vs = vector(op, name, v, x, _width(op, "x", shape), (dtype,))
-    keep = fits(op, "y", y, x, shape, dtype)
-    same_or_apart(op, y, x)
-    return xs, vs, keep
+@with_shortcut
+def log_softmax(x: Tensor, y: Tensor, *, backend: str | None = None) -> None:
+    """y = (x − max) − log Σ exp(x − max) in each row."""
+    run("log_softmax", backend, (x, y))
 
 
-def _width(op: str, name: str, shape: tuple[int, ...]) -> int:
-    if not shape:
-        raise mismatch(op, name, "shape", shape, "at least one axis")
-    return shape[-1]
+@with_shortcut
+def layer_norm(
+    x: Tensor, gamma: Tensor, beta: Tensor, eps: float, y: Tensor, *, backend: str | None = None
+) -> None:
+    """y = (x − mean) / √(variance + eps)·gamma + beta in each row."""
+    run("layer_norm", backend, (x, gamma, beta, eps, y))
 
 
-def _matrix(array: Array) -> Matrix:
-    return array if array.ndim == 2 else array.reshape(-1, array.shape[-1])
+@with_shortcut
+def add_rms_norm(
+    x: Tensor,
+    residual: Tensor,
+    gamma: Tensor,
+    eps: float,
+    y: Tensor,
+    *,
+    round_before_gamma: bool = False,
+    one_plus_gamma: bool = False,
+    backend: str | None = None,
+) -> None:
+    """residual += x, and y is `rms_norm_forward` of that sum before it is rounded."""
+    run(
+        "add_rms_norm",
+        backend,
+        (x, residual, gamma, eps, y),
+        round_before_gamma=round_before_gamma,
+        one_plus_gamma=one_plus_gamma,
+    )
+
+
+@with_shortcut
+def gelu(x: Tensor, y: Tensor, *, backend: str | None = None) -> None:
+    """y = x/2·(1 + erf(x/√2))"""
+    run("gelu", backend, (x, y))
+
+
+@with_shortcut
+def gelu_tanh(x: Tensor, y: Tensor, *, backend: str | None = None) -> None:
+    """y = x/2·(1 + tanh(√(2/π)·(x + 0.044715·x³)))"""
+    run("gelu_tanh", backend, (x, y))
+
+
+@with_shortcut
+def silu_and_mul(gate: Tensor, up: Tensor, y: Tensor, *, backend: str | None = None) -> None:
+    """y = gate / (1 + exp(−gate))·up"""
+    run("silu_and_mul", backend, (gate, up, y))
+
+
+@with_shortcut
+def rope(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    positions: Tensor,
+    interleaved: bool,
+    y: Tensor,
+    *,
+    backend: str | None = None,
+) -> None:
+    """Rotates pairs in x, of tokens × heads × D, by row `positions[token]` of the P × H tables.
+
+    Pair i is elements (2i, 2i + 1) if `interleaved`, else (i, i + H). Those from 2H on are copied.
+    """
+    dtype = dtype_of("rope", "x", x)
+    dtypes = dtype, FP32, FP32, INT64, dtype
+    run("rope", backend, (x, cos, sin, positions, interleaved, y), dtypes)
+
+
+@with_shortcut
+def linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None, y: Tensor, *, backend: str | None = None
+) -> None:
+    """y = x·weightᵀ + bias, for x of M × K and weight of N × K."""
+    run("linear", backend, (x, weight, bias, y))
+
+
+@with_shortcut
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    causal: bool,
+    y: Tensor,
+    *,
+    backend: str | None = None,
+) -> None:
+    """y = softmax(scale·q·kᵀ + mask)·v, for q of H × Lq × D, and k and v of G × Lk × D.
+
+    Head h uses group h // (H/G). If `causal`, query i sees the keys up to i + Lk − Lq. A query
+    that sees no key gives 0.
+    """
+    run("attention", backend, (q, k, v, mask, scale, causal, y))
+
+
+@with_shortcut
+def quantize_fp8(
+    x: Tensor, scale: float, y: Tensor, dtype: DTypeLike, *, backend: str | None = None
+) -> None:
+    """y = x / scale, rounded to `dtype`, E4M3 or E5M2, and held within its finite range."""
+    op = "quantize_fp8"
+    run(op, backend, (x, scale, y), (dtype_of(op, "x", x), one_of(op, "dtype", dtype, FP8)))

@@ -8,9 +8,10 @@ from typing import Any, ParamSpec
 
 import numpy as np
 
-from refops.checks import Shape, boolean, in_range, mismatch, scalar
+from refops.checks import Shape, boolean, in_range, overlap, scalar
 from refops.dtypes import INT64
-from refops.prototypes import ANY_SHAPE, CONSTRAINTS, PARAMETERS
+from refops.prototypes import PARAMETERS
+from refops.shapes import Axes
 from refops.tensor import Error
 
 P = ParamSpec("P")
@@ -47,9 +48,8 @@ def checked(kernel: Callable[P, None], address: Address = numpy_address) -> Call
 
 def _check(op: str, args: tuple[Any, ...], address: Address) -> list[Any]:
     values, shapes, extents, indices = [], [], [], []
-    for (name, axes, role, optional, may_be, below), value in zip(
-        PARAMETERS[op], args, strict=True
-    ):
+    for parameter, value in zip(PARAMETERS[op], args, strict=True):
+        name, axes, role, optional, may_be, below = parameter
         if role == "dtype":
             value = np.dtype(value)
         elif not axes:
@@ -63,12 +63,12 @@ def _check(op: str, args: tuple[Any, ...], address: Address) -> list[Any]:
                 raise TypeError(f"{op}: {name}: {error}") from None
             shapes.append((name, axes, value.shape))
             if value.size:
-                _check_layout(op, name, value, start, role == "out")
-                extents.append((start, start + value.nbytes, name, role == "out", may_be))
+                _check_layout(op, name, value, start, parameter.written)
+                extents.append((start, start + value.nbytes, name, parameter.written, may_be))
             if below and value.dtype == INT64:  # the kernel declines any other
                 indices.append((name, value, below))
         values.append(value)
-    sizes = check_shapes(op, *shapes)
+    sizes = _check_shapes(op, *shapes)
     _check_overlap(op, extents)
     for name, array, axis in indices:
         if all(sizes.values()):  # otherwise the kernel does nothing
@@ -79,11 +79,9 @@ def _check(op: str, args: tuple[Any, ...], address: Address) -> list[Any]:
 def _check_overlap(op: str, extents: list[tuple[int, int, str, bool, str | None]]) -> None:
     for start, end, name, written, may_be in extents:
         for other_start, other_end, other, _, _ in extents if written else ():
-            if start < other_end and other_start < end and other != name:
-                if other != may_be:
-                    raise Error(f"{op}: {name} overlaps {other}")
-                if start != other_start or end != other_end:
-                    raise Error(f"{op}: {name} overlaps {other} in part")
+            shared = start < other_end and other_start < end and other != name
+            if shared and (other, other_start, other_end) != (may_be, start, end):
+                raise overlap(op, name, other, other == may_be)
 
 
 def _check_layout(op: str, name: str, array: Any, start: int, written: bool) -> None:
@@ -95,21 +93,10 @@ def _check_layout(op: str, name: str, array: Any, start: int, written: bool) -> 
 
 
 @functools.lru_cache(1024)
-def check_shapes(op: str, *arrays: tuple[str, tuple[str, ...], Shape]) -> dict[str, Any]:
-    """The size of each axis, which the first array with that axis sets."""
-    sizes: dict[str, Any] = {}
-    for name, axes, shape in arrays:
-        if axes == ANY_SHAPE:
-            expected = sizes.setdefault("...", shape)
-        elif len(shape) == len(axes):
-            expected = tuple(map(sizes.setdefault, axes, shape))
-        else:
-            expected = f"({', '.join(axes)})"
-        if shape != expected:
-            raise mismatch(op, name, "shape", shape, expected)
-    if op in CONSTRAINTS and all(sizes.values()):
-        blamed, expected, holds = CONSTRAINTS[op]
-        if not holds(sizes):
-            shape = next(shape for name, _, shape in arrays if name == blamed)
-            raise mismatch(op, blamed, "shape", shape, expected)
-    return sizes
+def _check_shapes(op: str, *arrays: tuple[str, tuple[str, ...], Shape]) -> dict[str, int]:
+    """Gives the size of each axis."""
+    axes = Axes(op)
+    for array in arrays:
+        axes.match(*array)
+    axes.check_constraint()
+    return axes.sizes()

@@ -1,9 +1,9 @@
-"""What each op's kernel takes, on every back end.
+"""What each op takes: its kernel on every back end, and the front.
 
 `x[rows,D]` is an array with those axes, and a name is one size throughout a call. `[...]` is any
-shape, the same throughout. `out` marks an array that is written, `or x` one that may be x itself,
-`?` one that may be None, and `below P` one whose elements index an axis of that size. A bare name is
-an FP32 scalar.
+shape, the same throughout. `out` marks an array that is written and `inout` one that is read first,
+`or x` one that may be x itself, `?` one that may be None, and `below P` one whose elements index an
+axis of that size. A bare name is an FP32 scalar.
 """
 
 import re
@@ -11,24 +11,24 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 _PROTOTYPES = {
-    "clamp": "out y[...], lo, hi",
-    "mul_inplace": "out y[...] or x, x[...]",
-    "div_inplace": "out y[...] or x, x[...]",
-    "axpby_inplace": "out y[...] or x, x[...], a, b",
+    "clamp": "inout y[...], lo, hi",
+    "mul_inplace": "inout y[...] or x, x[...]",
+    "div_inplace": "inout y[...] or x, x[...]",
+    "axpby_inplace": "inout y[...] or x, x[...], a, b",
     "threshold_u8": "x[...], t, out y[...]",
     "cast": "src[...], out dst[...]",
-    "add_row_bias_inplace": "out y[rows,D], bias[D]",
+    "add_row_bias_inplace": "inout y[rows,D], bias[D]",
     "modulate": "x[rows,D], scale[D], shift[D], out y[rows,D] or x",
     "broadcast_mul": "x[rows,D], v[D], out y[rows,D] or x",
     "rms_norm_forward": "x[rows,D], gamma[D], eps, out y[rows,D] or x",
-    "rms_norm_backward": "x[rows,D], gamma[D], dy[rows,D], eps, out dx[rows,D], out dgamma[D]",
+    "rms_norm_backward": "x[rows,D], gamma[D], dy[rows,D], eps, out dx[rows,D], inout dgamma[D]",
     "rms_norm_vector": "x[D], gamma, beta, eps, out y[D]",
     "rms_norm_strided": "x[outer,inner,stride], scale[inner], bias[inner]?, eps, "
     "out y[outer,inner,stride], out inv_rms[outer,stride]?, dtype compute",
     "softmax": "x[rows,D], out y[rows,D] or x",
     "log_softmax": "x[rows,D], out y[rows,D] or x",
     "layer_norm": "x[rows,D], gamma[D], beta[D], eps, out y[rows,D] or x",
-    "add_rms_norm": "x[rows,D], out residual[rows,D], gamma[D], eps, out y[rows,D] or x",
+    "add_rms_norm": "x[rows,D], inout residual[rows,D], gamma[D], eps, out y[rows,D] or x",
     "gelu": "x[...], out y[...] or x",
     "gelu_tanh": "x[...], out y[...] or x",
     "silu_and_mul": "gate[...], up[...], out y[...] or gate",
@@ -48,7 +48,7 @@ CONSTRAINTS: dict[str, tuple[str, str, Callable[[Mapping[str, int]], bool]]] = {
     "attention": ("k", "a number of heads that divides that of q", lambda n: n["H"] % n["G"] == 0),
 }
 _PARAMETER = re.compile(
-    r"(?:(out|dtype|bool) )?(\w+)(?:\[(.+)\])?(\?)?(?: or (\w+))?(?: below (\w+))?"
+    r"(?:(out|inout|dtype|bool) )?(\w+)(?:\[(.+)\])?(\?)?(?: or (\w+))?(?: below (\w+))?"
 )
 ANY_SHAPE = ("...",)
 
@@ -56,10 +56,14 @@ ANY_SHAPE = ("...",)
 class Parameter(NamedTuple):
     name: str
     axes: tuple[str, ...]  # none unless it is an array
-    role: str | None  # "out", "dtype" or "bool"
+    role: str | None  # "out", "inout", "dtype" or "bool"
     optional: bool
     may_be: str | None
     below: str | None
+
+    @property
+    def written(self) -> bool:
+        return self.role in ("out", "inout")
 
 
 def parse(parameter: str) -> Parameter:

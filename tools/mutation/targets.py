@@ -111,7 +111,8 @@ class Cuda(Target):
 
 def targets() -> list[Target]:
     front = ["dtypes", "tensor", "shortcut", "backends", "checks", "front", "__init__"]
-    scalar = ["support", "elementwise", "cast", "adaln", "rms_norm", "__init__"]
+    front += ["shapes", "planning", "dispatch"]
+    scalar = sorted(file.stem for file in (ROOT / PACKAGE / "scalar").glob("*.py"))
     cuda = sorted((ROOT / PACKAGE / "cuda").glob("*.cu*"))
     dtype_tests = ["impl/tests/test_kernel_ports.py", "-k", "not (test_kernel_ports and jit)"]
     cuda_tests = ["impl/tests/test_cuda_scratch.py"]

@@ -2,8 +2,9 @@
 
 from refops.kernel_checks import checked
 from refops.prototypes import PARAMETERS
-from refops.scalar import adaln, elementwise, rms_norm
+from refops.scalar import activations, adaln, elementwise, matmul, rms_norm, rotary, rows
 from refops.scalar.cast import cast as _cast
+from refops.scalar.cast import quantize_fp8 as _quantize_fp8
 
 __all__ = list(PARAMETERS)
 
@@ -20,5 +21,16 @@ rms_norm_forward = checked(rms_norm.rms_norm_forward)
 rms_norm_backward = checked(rms_norm.rms_norm_backward)
 rms_norm_vector = checked(rms_norm.rms_norm_vector)
 rms_norm_strided = checked(rms_norm.rms_norm_strided)
+softmax = checked(rows.softmax)
+log_softmax = checked(rows.log_softmax)
+layer_norm = checked(rows.layer_norm)
+add_rms_norm = checked(rms_norm.add_rms_norm)
+gelu = checked(activations.gelu)
+gelu_tanh = checked(activations.gelu_tanh)
+silu_and_mul = checked(activations.silu_and_mul)
+rope = checked(rotary.rope)
+linear = checked(matmul.linear)
+attention = checked(matmul.attention)
+quantize_fp8 = checked(_quantize_fp8)
 
 SLOW = True

@@ -1,11 +1,11 @@
-"""RMSNorm in its four forms."""
+"""RMSNorm in its five forms."""
 
 from typing import Any
 
 import numpy as np
 
 from refops.dtypes import COMPUTE, FLOATS, FLOATS_AND_FP64, Array, DType, Matrix, Vector, require
-from refops.scalar.support import f32, kernel
+from refops.scalar.support import f32, kernel, widen
 
 
 def inverse_rms(x: Vector, eps: float, real: Any = f32) -> Any:
@@ -16,13 +16,53 @@ def inverse_rms(x: Vector, eps: float, real: Any = f32) -> Any:
     return 1 / np.sqrt(squares / real(len(x)) + real(eps))
 
 
+def _normalise(
+    row: Vector,
+    gamma: Vector,
+    eps: float,
+    y: Vector,
+    dtype: DType,
+    round_before_gamma: bool,
+    one_plus_gamma: bool,
+) -> None:
+    """`row` is in FP32, and `dtype` is the one that it came from."""
+    r = inverse_rms(row, eps)
+    for j, (v, g) in enumerate(zip(row, widen(gamma), strict=True)):
+        normalised = f32(dtype.type(v * r)) if round_before_gamma else v * r
+        y[j] = normalised * (1 + g if one_plus_gamma else g)
+
+
 @kernel(FLOATS)
-def rms_norm_forward(x: Matrix, gamma: Vector, eps: float, y: Matrix) -> None:
+def rms_norm_forward(
+    x: Matrix,
+    gamma: Vector,
+    eps: float,
+    y: Matrix,
+    *,
+    round_before_gamma: bool = False,
+    one_plus_gamma: bool = False,
+) -> None:
+    for i in range(len(x)):
+        _normalise(widen(x[i]), gamma, eps, y[i], x.dtype, round_before_gamma, one_plus_gamma)
+
+
+@kernel(FLOATS)
+def add_rms_norm(
+    x: Matrix,
+    residual: Matrix,
+    gamma: Vector,
+    eps: float,
+    y: Matrix,
+    *,
+    round_before_gamma: bool = False,
+    one_plus_gamma: bool = False,
+) -> None:
     rows, width = x.shape
+    sums = np.empty(width, f32)
     for i in range(rows):
-        r = inverse_rms(x[i], eps)
         for j in range(width):
-            y[i, j] = f32(x[i, j]) * r * f32(gamma[j])
+            residual[i, j] = sums[j] = f32(x[i, j]) + f32(residual[i, j])
+        _normalise(sums, gamma, eps, y[i], x.dtype, round_before_gamma, one_plus_gamma)
 
 
 @kernel(FLOATS)
