@@ -6,8 +6,10 @@ delete the ops you do not have. Raise NotImplementedError for a dtype you do not
 Every op widens its inputs to FP32, and rounds once: in the assignment to `y[...]`.
 """
 
+import math
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -119,3 +121,109 @@ def rms_norm_strided(
     y[...] = scaled if bias is None else scaled + widen(bias, compute)[:, None]
     if inv_rms is not None:
         inv_rms[...] = r[:, 0]
+
+
+def below_max(x: Array) -> Array:
+    """x − max along the last axis, so that no exp can overflow."""
+    shifted: Array = x - np.max(x, axis=-1, keepdims=True, initial=-np.inf)
+    return shifted
+
+
+@quiet
+def softmax(x: Array, y: Array) -> None:
+    weights = np.exp(below_max(widen(x)))
+    y[...] = weights / np.sum(weights, axis=1, keepdims=True)
+
+
+@quiet
+def log_softmax(x: Array, y: Array) -> None:
+    shifted = below_max(widen(x))
+    y[...] = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
+
+
+@quiet
+def layer_norm(x: Array, gamma: Array, beta: Array, eps: float, y: Array) -> None:
+    x = widen(x)
+    centred = x - np.sum(x, axis=1, keepdims=True) / x.shape[1]
+    y[...] = centred * inverse_rms(centred, eps, axis=1) * widen(gamma) + widen(beta)
+
+
+@quiet
+def add_rms_norm(x: Array, residual: Array, gamma: Array, eps: float, y: Array) -> None:
+    s = widen(x) + widen(residual)
+    residual[...] = s
+    y[...] = s * inverse_rms(s, eps, axis=1) * widen(gamma)
+
+
+def erf(x: Array) -> Array:
+    """NumPy has none. This is Abramowitz and Stegun's formula 7.1.26, which is 1.5e-7 off."""
+    t = 1 / (1 + 0.3275911 * np.abs(x))
+    p = 0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)))
+    signed: Array = np.copysign(1 - t * p * np.exp(-x * x), x)
+    return signed
+
+
+@quiet
+def gelu(x: Array, y: Array) -> None:
+    x = widen(x)
+    y[...] = x / 2 * (1 + erf(x / math.sqrt(2)))
+
+
+@quiet
+def gelu_tanh(x: Array, y: Array) -> None:
+    x = widen(x)
+    y[...] = x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+@quiet
+def silu_and_mul(gate: Array, up: Array, y: Array) -> None:
+    gate = widen(gate)
+    y[...] = gate / (1 + np.exp(-gate)) * widen(up)
+
+
+@quiet
+def rope(x: Array, cos: Array, sin: Array, positions: Array, interleaved: bool, y: Array) -> None:
+    if x.size == 0:
+        return
+    half, end = cos.shape[1], 2 * cos.shape[1]
+    first = np.s_[..., 0:end:2] if interleaved else np.s_[..., :half]
+    second = np.s_[..., 1:end:2] if interleaved else np.s_[..., half:end]
+    a, b, c, s = widen(x[first]), widen(x[second]), cos[positions, None], sin[positions, None]
+    y[first], y[second] = a * c - b * s, b * c + a * s  # both before either store: y may be x
+    y[..., end:] = x[..., end:]
+
+
+@quiet
+def linear(x: Array, weight: Array, bias: Array | None, y: Array) -> None:
+    if x.size == 0:
+        return
+    product = widen(x) @ widen(weight).T
+    y[...] = product if bias is None else product + widen(bias)
+
+
+@quiet
+def attention(
+    q: Array, k: Array, v: Array, mask: Array | None, scale: float, causal: bool, y: Array
+) -> None:
+    if q.size == 0 or k.size == 0:
+        return
+    (_, queries, width), (groups, keys, _) = q.shape, k.shape
+    grouped = widen(q).reshape(groups, -1, width)  # the queries of all the heads of a group
+    scores = (grouped @ widen(k).mT).reshape(groups, -1, queries, keys)
+    scores *= scale
+    hidden = np.zeros((queries, keys), bool)
+    if mask is not None:
+        scores += widen(mask)
+        hidden |= widen(mask) == -np.inf
+    if causal:
+        hidden |= ~np.tri(queries, keys, keys - queries, dtype=bool)
+    np.copyto(scores, -np.inf, where=hidden)
+    weights = np.exp(below_max(scores)).reshape(groups, -1, keys)
+    y[...] = (weights @ widen(v) / np.sum(weights, axis=2, keepdims=True)).reshape(y.shape)
+    y[:, hidden.all(axis=1)] = 0  # a query that sees no key
+
+
+@quiet
+def quantize_fp8(x: Array, scale: float, y: Array) -> None:
+    greatest = float(ml_dtypes.finfo(y.dtype).max)
+    y[...] = np.clip(widen(x) / scale, -greatest, greatest)

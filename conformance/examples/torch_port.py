@@ -7,9 +7,15 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.functional import rms_norm
 
 ARRAYS = "torch"
+CONVENTIONS = {
+    "attention": ["top_left"],
+    "silu_and_mul": ["round_activation"],
+    "add_rms_norm": ["round_residual"],
+}
 
 
 def clamp(y: Tensor, lo: float, hi: float) -> None:
@@ -87,3 +93,67 @@ def rms_norm_strided(
     y.mT.copy_(scaled if bias is None else scaled + bias)
     if inv_rms is not None:
         inv_rms.copy_(torch.rsqrt(rows.square().mean(-1) + eps))
+
+
+def softmax(x: Tensor, y: Tensor) -> None:
+    y.copy_(torch.softmax(x, -1))
+
+
+def log_softmax(x: Tensor, y: Tensor) -> None:
+    y.copy_(torch.log_softmax(x, -1))
+
+
+def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, eps: float, y: Tensor) -> None:
+    y.copy_(functional.layer_norm(x, gamma.shape, gamma, beta, eps))
+
+
+def add_rms_norm(x: Tensor, residual: Tensor, gamma: Tensor, eps: float, y: Tensor) -> None:
+    y.copy_(rms_norm(residual.add_(x), gamma.shape, gamma, eps))
+
+
+def gelu(x: Tensor, y: Tensor) -> None:
+    y.copy_(functional.gelu(x))
+
+
+def gelu_tanh(x: Tensor, y: Tensor) -> None:
+    y.copy_(functional.gelu(x, approximate="tanh"))
+
+
+def silu_and_mul(gate: Tensor, up: Tensor, y: Tensor) -> None:
+    torch.mul(functional.silu(gate), up, out=y)
+
+
+def rope(
+    x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: bool, y: Tensor
+) -> None:
+    # PyTorch has no such operator. The FP32 tables make the products FP32.
+    half, end = cos.shape[1], 2 * cos.shape[1]
+    first = np.s_[..., 0:end:2] if interleaved else np.s_[..., :half]
+    second = np.s_[..., 1:end:2] if interleaved else np.s_[..., half:end]
+    a, b, c, s = x[first], x[second], cos[positions, None], sin[positions, None]
+    if x.numel():
+        y[first], y[second] = a * c - b * s, b * c + a * s
+        y[..., end:] = x[..., end:]
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, y: Tensor) -> None:
+    y.copy_(functional.linear(x, weight, bias))
+
+
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, causal: bool, y: Tensor
+) -> None:
+    if q.numel() == 0:
+        return
+    if causal and mask is not None:  # PyTorch takes one or the other
+        hidden = torch.ones_like(mask, dtype=torch.bool).triu(1)
+        mask, causal = mask.masked_fill(hidden, -torch.inf), False
+    # Without a batch axis PyTorch does not use its fused kernels.
+    y[None] = functional.scaled_dot_product_attention(
+        q[None], k[None], v[None], mask, is_causal=causal, scale=scale, enable_gqa=True
+    )
+
+
+def quantize_fp8(x: Tensor, scale: float, y: Tensor) -> None:
+    greatest = torch.finfo(y.dtype).max
+    y.copy_((x.float() / scale).clamp(-greatest, greatest))
