@@ -160,7 +160,7 @@ class Evaluation:
         if step == "exactly":
             in_fp32 = Evaluation(Plain(np.float32), self.arguments, self._sizes, self.counts)
             return arithmetic.argument(in_fp32._real(term.operands[0], block, {}))
-        if step == "take" and (source := _argument_in(term)):
+        if step == "take" and (source := _argument_in(term)) is not None:
             return arithmetic.argument(self._gathered(term, block, memo), source.name)
         if step == "take":
             axis, (source, index) = self.axes.index(term.detail), term.operands
@@ -249,7 +249,7 @@ def _plan(output: Term) -> tuple[set[frozenset[str]], set[frozenset[str]], bool]
     used = list(steps([output]))
     has_dot = any(term.step == "dot" for term in used)
     whole_rows = [
-        term.operands[0] for term in used if term.step == "take" and not _argument_in(term)
+        term.operands[0] for term in used if term.step == "take" and _argument_in(term) is None
     ]
     whole_rows += [term for term in used if term.step == "dot"]
     spans = {term.axes for term in used}

@@ -20,7 +20,7 @@ _LIFTED_FROM = 16
 
 
 def fold(rows: int, width: int, case_index: int) -> Shape:
-    """The rows become queries and the width keys. A large shape becomes a prefill of a few tiles."""
+    """The rows become queries and the width keys. A large shape becomes a short prefill."""
     if width <= 8 and rows > _MOST_SCORES:
         return 1, rows, 2, 1, min(width, 3)
     if rows * width >= 2**16 and rows > 2:
