@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from opconform.numerics.blocks import BLOCK, Index, blocks, chunks, whole, widened
 from opconform.numerics.formats import Array, Format, wide
@@ -19,6 +20,7 @@ _Memo: TypeAlias = dict[Term, Any]
 _DOT_BLOCK = 2**19
 """A matrix product needs large blocks to be quick."""
 
+_thread_pools = functools.cache(ThreadpoolController)
 erf = np.vectorize(math.erf, otypes=[np.float64])
 
 
@@ -36,8 +38,12 @@ class Along:
     def dot(self, a: Array, b: Array) -> Array:
         a, axes = a if self.counts is None else a * self.counts, list(range(a.ndim))
         kept = [axis for axis in axes if axis != self.axis]
-        product = np.einsum(wide(a), axes, wide(b), axes, kept, optimize=a.size + b.size > 4096)
-        return np.expand_dims(product, self.axis)
+        operands = wide(a), axes, wide(b), axes, kept
+        if math.prod(map(max, a.shape, b.shape)) < 2**15:
+            return np.expand_dims(np.einsum(*operands), self.axis)
+        # The other cores have jobs of their own, and BLAS's threads would spin there.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            return np.expand_dims(np.einsum(*operands, optimize=True), self.axis)
 
     def reduce(self, ufunc: np.ufunc, values: Any) -> Any:
         return ufunc.reduce(values, self.axis, keepdims=True) if np.ndim(values) else values
