@@ -29,7 +29,8 @@ def run(
     `with_shortcut` has checked the options.
     """
     options = {name: True for name in options if options[name]} if options else options
-    values, described = list(args), list[Description]()
+    values = list(args)
+    described: list[Description] = []
     for k in _TENSORS[op]:
         tensor = args[k]
         if type(tensor) is Tensor and tensor._device is CPU and tensor._array.flags.carray:

@@ -11,9 +11,11 @@ import pytest
 
 import refops
 from refops import Error, Tensor, backends
+from refops.dtypes import E4M3, INT8, INT64
 from refops.front import with_shortcut
 
 SCALAR = {"backend": "scalar"}
+M, V = (2, 4), (4,)
 # Each op's arguments: a tensor's shape, or a plain value.
 CALLS = {
     "clamp": {"y": (2, 4), "lo": 0.0, "hi": 1.0},
@@ -44,13 +46,44 @@ CALLS = {
         "inv_rms": (2, 3),
         "compute": "float32",
     },
+    "softmax": {"x": M, "y": M},
+    "log_softmax": {"x": M, "y": M},
+    "layer_norm": {"x": M, "gamma": V, "beta": V, "eps": 0.5, "y": M},
+    "add_rms_norm": {"x": M, "residual": M, "gamma": V, "eps": 0.5, "y": M},
+    "gelu": {"x": M, "y": M},
+    "gelu_tanh": {"x": M, "y": M},
+    "silu_and_mul": {"gate": M, "up": M, "y": M},
+    "rope": {
+        "x": (2, 3, 4),
+        "cos": (3, 2),
+        "sin": (3, 2),
+        "positions": (2,),
+        "interleaved": False,
+        "y": (2, 3, 4),
+    },
+    "linear": {"x": M, "weight": (3, 4), "bias": (3,), "y": (2, 3)},
+    "attention": {
+        "q": (2, 3, 4),
+        "k": (2, 2, 4),
+        "v": (2, 2, 4),
+        "mask": (3, 2),
+        "scale": 0.5,
+        "causal": True,
+        "y": (2, 3, 4),
+    },
+    "quantize_fp8": {"x": M, "scale": 0.5, "y": M, "dtype": "float8_e4m3fn"},
 }
+DTYPES = {("threshold_u8", "y"): INT8, ("quantize_fp8", "y"): E4M3, ("rope", "positions"): INT64}
 ROW_OPS = [
     "add_row_bias_inplace",
     "modulate",
     "broadcast_mul",
     "rms_norm_forward",
     "rms_norm_backward",
+    "softmax",
+    "log_softmax",
+    "layer_norm",
+    "add_rms_norm",
 ]
 
 
@@ -59,7 +92,7 @@ def named(kind):
 
 
 TENSORS = named(tuple)
-WRITTEN = [(op, n) for op, n in TENSORS if n in {"y", "dst", "dx", "dgamma", "inv_rms"}]
+WRITTEN = [(op, n) for op, n in TENSORS if n in {"y", "dst", "dx", "dgamma", "inv_rms", "residual"}]
 READ = [pair for pair in TENSORS if pair not in WRITTEN]
 PAIRS = [(op, n, other) for op, n in WRITTEN for o, other in TENSORS if o == op and other != n]
 
@@ -68,8 +101,8 @@ def arguments(op):
     call = dict(CALLS[op])
     for name, shape in call.items():
         if isinstance(shape, tuple):
-            dtype = np.int8 if (op, name) == ("threshold_u8", "y") else np.float32
-            call[name] = Tensor(np.arange(1, 1 + np.prod(shape), dtype=dtype).reshape(shape))
+            dtype = DTYPES.get((op, name), np.float32)
+            call[name] = Tensor(np.arange(1, 1 + np.prod(shape)).astype(dtype).reshape(shape))
     return call
 
 
@@ -132,10 +165,9 @@ def test_an_input_may_be_read_only(op, name):
 def test_one_shared_element_is_refused(op, name, other):
     call, memory = arguments(op), np.ones(64, np.float32)
     first, second = call[other].array, call[name].array
-    call[other].array = memory[: first.size].reshape(first.shape)
-    call[name].array = (
-        memory[first.size - 1 :].view(second.dtype)[: second.size].reshape(second.shape)
-    )
+    call[other].array = memory.view(first.dtype)[: first.size].reshape(first.shape)
+    last = -(-first.nbytes // 4) - 1
+    call[name].array = memory[last:].view(second.dtype)[: second.size].reshape(second.shape)
     assert_refused(op, call, f"({name} overlaps {other}|{other} overlaps {name})")
 
 
@@ -188,6 +220,15 @@ def test_a_scalar_must_be_a_real_number(op, name, value):
     assert_refused(op, arguments(op) | {name: value}, name)
 
 
+@pytest.mark.parametrize("value", ["no", None, 1, 1.0])
+@pytest.mark.parametrize(("op", "name"), named(bool))
+def test_a_boolean_must_be_one(op, name, value):
+    assert_refused(op, arguments(op) | {name: value}, f"{name} has type")
+    assert result(op, arguments(op) | {name: np.bool_(CALLS[op][name])}) == result(
+        op, arguments(op)
+    )
+
+
 @pytest.mark.parametrize("value", [2, Fraction(2), np.float16(2), ml_dtypes.bfloat16(2), 2 - 1e-12])
 def test_any_real_number_is_rounded_to_fp32(value):
     call = arguments("threshold_u8") | {"t": value}
@@ -229,10 +270,44 @@ def test_rows_of_no_elements_may_have_any_rank(op):
     assert not any(result(op, call))
 
 
-@pytest.mark.parametrize("op", [*ROW_OPS, "rms_norm_vector", "rms_norm_strided"])
+@pytest.mark.parametrize(
+    "op", [*ROW_OPS, "rms_norm_vector", "rms_norm_strided", "rope", "linear", "attention"]
+)
 def test_an_op_that_needs_axes_refuses_a_tensor_without(op):
     name = next(iter(CALLS[op]))
     assert_refused(op, arguments(op) | {name: Tensor(np.ones((), np.float32))}, f"{name} has shape")
+
+
+def test_linear_keeps_the_leading_axes_of_x():
+    for leading in (), (2, 1, 3):
+        call = arguments("linear") | {"x": Tensor(np.ones((*leading, 4), np.float32))}
+        result("linear", call)
+        assert np.array_equal(call["y"].array, np.broadcast_to([11, 28, 45], (*leading, 3)))
+
+
+def reshaped(op, **shapes):
+    """Its y is yet to be resized."""
+    changed = {name: Tensor(np.ones(shape, np.float32)) for name, shape in shapes.items()}
+    return arguments(op) | changed | {"y": Tensor()}
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "words"),
+    [
+        ("rope", {"cos": (3, 3), "sin": (3, 3)}, "cos has shape .* half"),
+        ("rope", {"sin": (4, 2)}, "sin has shape"),
+        ("rope", {"cos": (0, 2), "sin": (0, 2)}, "cos has shape .* at least one element"),
+        ("rope", {"cos": (3, 0), "sin": (3, 0)}, "cos has shape .* at least one element"),
+        ("linear", {"x": (2, 0), "weight": (3, 0)}, "x has shape .* at least one element"),
+        ("linear", {"weight": (2, 4)}, "bias has size 3; expected 2"),
+        ("attention", {"k": (3, 2, 4), "v": (3, 2, 4)}, "k has shape .* divides"),
+        ("attention", {"k": (0, 2, 4), "v": (0, 2, 4)}, "k has shape .* at least one element"),
+        ("attention", {"k": (2, 0, 4), "v": (2, 0, 4), "mask": (3, 0)}, "k has shape"),
+        ("attention", {"mask": (2, 3)}, "mask has shape"),
+    ],
+)
+def test_sizes_that_leave_no_result_are_refused(op, shapes, words):
+    assert_refused(op, reshaped(op, **shapes), words)
 
 
 def test_a_shape_changed_in_place_is_seen():
