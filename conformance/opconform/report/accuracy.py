@@ -38,7 +38,7 @@ def _power(value: float) -> str:
 def _can_round(term: Term) -> bool:
     if term.step == "constant":
         with np.errstate(over="ignore"):
-            return float(np.float32(term.detail)) != term.detail
+            return bool(float(np.float32(term.detail)) != term.detail)
     return not term.integer
 
 
