@@ -161,8 +161,7 @@ def test_a_run_that_cannot_start_leaves_no_json(words):
 
 def test_a_wrong_option_leaves_no_json_and_names_the_ops(capsys):
     for path in ("port.py", JSON):
-        with pytest.raises(SystemExit):
-            main(["run", "--op=softmax", "--port=port.py", f"--json={path}"])
+        assert main(["run", "--op=softmax", "--port=port.py", f"--json={path}"]) == 2
     assert (JSON.exists(), Path("port.py").exists()) == (False, True)
     assert "The ops are add_row_bias_inplace, " in capsys.readouterr().err
 
