@@ -42,8 +42,8 @@ def specs():
         yield
 
 
-def port_of(op, kernel):
-    return Port.in_process(SimpleNamespace(SLOW=True, **{op: kernel}))
+def port_of(op, kernel, slow=True):
+    return Port.in_process(SimpleNamespace(SLOW=slow, **{op: kernel}))
 
 
 @pytest.mark.parametrize("op", DTYPE)
@@ -67,6 +67,23 @@ def test_a_library_must_check_a_size_that_the_first_argument_lacks(op, name):
         assert list(not_passed(verdicts(port, op, "fp32", ["shape_mismatch"]))) == [
             "shape_mismatch"
         ]
+
+
+def test_shapes_that_related_sizes_would_blow_up_are_left_out_and_said_to_be():
+    with port_of("diagonal", own_numpy.diagonal, slow=False) as port:
+        sizes, tall = verdicts(port, "diagonal", "fp32", ["sizes", "many_rows"]).values()
+    assert (sizes.status, tall.status) == ("passed", "not_run")
+    assert tall.reason == "its inputs are too large once the op relates its sizes"
+
+
+def test_related_sizes_shrink_together(tmp_path):
+    def diagonal(x, y):
+        y[...] = x.diagonal() * (len(y) < 5)
+
+    with port_of("diagonal", diagonal) as port:
+        runner = Runner(port, Selection(), (), tmp_path, Explainer)
+        result = runner.verdict(CLAUSES["diagonal.formula"], (FP32,))
+    assert call_file.load(tmp_path / result.failure_file)[1].shape == (5, 5)
 
 
 def test_an_op_has_no_clause_that_it_cannot_break():

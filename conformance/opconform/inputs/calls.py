@@ -16,6 +16,8 @@ _FOLDS = st.integers(0, 35)
 def shapes_of(draw: st.DrawFn, op: Op, limits: Limits, most_bits: int) -> Shape:
     """Any shape of the op with up to about 2**most_bits elements."""
     shape = shapes.fold(op, draw(shapes.any_shape(most_bits)), draw(_FOLDS) if op.axes[2:] else 0)
+    while shapes.outgrows(op, shape) and max(shape) > 1:
+        shape = tuple(-(-size // 2) for size in shape)
     return shapes.related(op, limits.fit(shape, op.width_axis))
 
 

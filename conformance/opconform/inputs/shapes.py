@@ -60,6 +60,11 @@ def related(op: Op, shape: Shape) -> Shape:
     return tuple((sizes | dict(op.relate(sizes.copy()))).values())
 
 
+def outgrows(op: Op, shape: Shape) -> bool:
+    """Whether `relate` makes a shape far larger, as it would a long row of a square matrix."""
+    return math.prod(related(op, shape)) > max(16 * math.prod(shape), 2**18)
+
+
 @st.composite
 def any_shape(draw: st.DrawFn, most_bits: int) -> Shape:
     """(rows, D) of up to 2**most_bits elements. Each size is about as likely as its double, and

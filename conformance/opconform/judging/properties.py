@@ -130,6 +130,8 @@ class Property:
         width, widest = case.shape[op.width_axis], self.limits.max_width or math.inf
         if case.known is not None:
             return math.lcm(width, self.limits.width_multiple) <= widest
+        if shapes.outgrows(op, case.shape):
+            return False
         costly = op.cost(dict(zip(op.axes, case.shape, strict=True))) > _MOST_COST_IF_SLOW
         if (case.large or (costly and not self.clause.dense)) and not self.has_large_shapes:
             return False

@@ -272,5 +272,8 @@ def _what_was_left_out(prop: Property, trial: _Trial, aligned: bool) -> str:
 
 def _why_left_out(prop: Property) -> str:
     if prop.has_large_shapes:
-        return "beyond the port's LIMITS"
+        unlimited = prop.limits.max_width is None
+        return (
+            "too large once the op relates its sizes" if unlimited else "beyond the port's LIMITS"
+        )
     return "too large for a slow port (--profile thorough runs them)"

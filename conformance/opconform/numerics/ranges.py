@@ -55,7 +55,7 @@ def _may_give_nan(infinite: Bounded, other: Bounded) -> Any:
 
 
 def _may_be_zero(x: Bounded) -> Any:
-    return (x.error > 0) & (x.error >= x.size)
+    return (x.error > 0) & (x.error >= x.size) & np.isfinite(x.size)
 
 
 def _keeps_grid(rule: Callable[..., Bounded]) -> Any:

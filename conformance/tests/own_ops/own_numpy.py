@@ -40,6 +40,10 @@ def masked_fill(y, mask, value):
     y[mask] = f32(value)
 
 
+def diagonal(x, y):
+    y[...] = x.diagonal()
+
+
 def embedding(table, ids, y):
     y[...] = table[ids]
 

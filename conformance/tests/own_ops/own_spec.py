@@ -106,6 +106,14 @@ column = Op(
     exact=True,
 )
 
+diagonal = Op(
+    "diagonal",
+    lambda x: take(x, "D", position("rows")),
+    [Arg("x", "in", "a square matrix", MATRIX), Arg("y", "out", "its diagonal", ("rows",))],
+    exact=True,
+    relate=lambda n: {"D": max(n["rows"], 1)},
+)
+
 quantize = Op(
     "quantize",
     lambda x, scale: minimum(maximum(x * scale, -448.0), 448.0),
