@@ -11,17 +11,28 @@ import provenance
 from catalogue import Fault
 from evidence import pins
 from opconform.explain.explainer import Explainer
+from opconform.judging.failure import Failure
+from opconform.judging.properties import Property
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Item, Selection
 from opconform.judging.verdicts import Result
+from opconform.judging.violations import Violation
 from opconform.ports.claims import CLAIMS
 from opconform.ports.port import Port
+from opconform.spec import Call
 
 _ISOLATED = """import sys
 sys.path.append({folder!r})
 from catalogue import FAULTS
 globals().update(vars(next(fault for fault in FAULTS if fault.name == {name!r}).build()))
 """
+
+
+class _Unhurried(Explainer):
+    """A large call is diagnosed only once it has shrunk, which a busy machine may not get to."""
+
+    def _shrink(self, prop: Property, failure: Failure, seconds: float) -> tuple[Call, Violation]:
+        return super()._shrink(prop, failure, max(seconds, 120.0))
 
 
 @contextlib.contextmanager
@@ -61,9 +72,9 @@ def first_failure(
         group = "claims" if clause.tier in CLAIMS else clause.tier
         return place, group != (fault.group if fault.group in ("library", "claims") else "kernel")
 
+    explainer = _Unhurried if fault.name in pins.read() else Explainer
     with opened(fault) as port:
-        runner = Runner(
-            port, Selection([fault.op], seed=seed), explainer=Explainer if explain else None
-        )
+        selection = Selection([fault.op], seed=seed)
+        runner = Runner(port, selection, explainer=explainer if explain else None)
         results = (runner.verdict(*item) for item in sorted(runner.items, key=order))
         return next((result for result in results if result.status == "failed"), None)
