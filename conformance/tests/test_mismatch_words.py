@@ -45,7 +45,8 @@ def test_an_argument_that_was_not_updated_holds_its_old_value():
 
 def test_a_call_with_no_elements_must_leave_its_outputs():
     call = known_call(OPS["rms_norm_strided"], (FP32,) * 4, {"x": [[[1]]]})
-    call = call.having(x=np.zeros((1, 0, 1), np.float32))
+    rows, vector = np.zeros((1, 0, 1), np.float32), np.zeros(0, np.float32)
+    call = call.having(x=rows, scale=vector, bias=vector, y=rows)
     assert told(call, inv_rms=[[0]]) == (
         "inv_rms[0,0] must stay unchanged in a call with no elements, but became 0 (0x00000000)"
     )

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -15,9 +16,10 @@ from native import build
 from opconform.cli import main
 from opconform.ops import OPS
 from opconform.ports import header
+from opconform.ports.port import Port
 from opconform.spec.op import RESERVED_NAMES
 from opconform.vectors.manifest import by_call
-from own_ops import CROSS_ENTROPY, HERE, SPEC, loaded, own_numpy
+from own_ops import CROSS_ENTROPY, HERE, SPEC, loaded, own_numpy, verdicts
 
 EXAMPLE = CROSS_ENTROPY.read_text()
 PORT = """
@@ -48,9 +50,20 @@ def opconform(tmp_path, monkeypatch, capsys):
     return opconform
 
 
-def test_the_guide_shows_the_example_and_it_is_under_20_lines():
-    assert EXAMPLE in (HERE.parents[2] / "docs/guides/own-op.md").read_text()
-    assert EXAMPLE.count("\n") < 20
+def test_the_guides_code_works(opconform, monkeypatch):
+    guide = (HERE.parents[2] / "docs/guides/own-op.md").read_text()
+    spec, clause, test = re.findall("```python\n(.*?)```", guide, re.DOTALL)
+    assert spec == EXAMPLE
+    assert spec.count("\n") < 20
+    exec(spec + clause, names := {})
+    monkeypatch.setitem(sys.modules, "cross_entropy", SimpleNamespace(**names))
+    monkeypatch.setitem(sys.modules, "port", own_numpy)
+    exec(test.replace("deadline=None", "deadline=None, max_examples=10, database=None"), names)
+    names["test_cross_entropy"]()
+    Path("s.py").write_text(spec + clause)
+    with loaded("s.py"), Port.in_process(own_numpy) as port:
+        (result,) = verdicts(port, "cross_entropy", "fp32", ["flat_rows"]).values()
+    assert result.status == "passed"
 
 
 def test_a_fault_at_the_users_shape_is_found_reported_and_replayed(opconform):

@@ -1,17 +1,27 @@
 import math
 
+import numpy as np
+
 from opconform.inputs import shapes, values
+from opconform.inputs.choices import Choices
 from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import FAST_PATHS, NAN_PATHS
 from opconform.inputs.values import magnitudes, near, representable_in, sprinkled
-from opconform.spec import FP16, FP32, INT8, MATRIX, Arg, Call, Diagnosis, Op, where
+from opconform.numerics.formats import Array, Format
+from opconform.spec import FP16, FP32, INT8, MATRIX, Arg, Call, Diagnosis, Op, Shape, where
+
+
+def _thresholds(choose: Choices, fmt: Format, shape: Shape) -> Array:
+    """Hypothesis likes to draw one number twice, and an x equal to t belongs to `strict`."""
+    return np.asarray(np.nextafter(magnitudes(-3, 0)(choose, fmt, shape), np.float32(1)))
+
 
 op = Op(
     "threshold_u8",
     lambda x, t: where(x > t, 1, 0),
     [
         Arg("x", "in", "the values", MATRIX),
-        Arg("t", "scalar", "the threshold", values=magnitudes(-3, 0)),
+        Arg("t", "scalar", "the threshold", values=_thresholds),
         Arg("y", "out", "1 or 0", MATRIX, typed=INT8),
     ],
     summary="Marks the values that are strictly above a threshold.",
