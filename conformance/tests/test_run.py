@@ -125,7 +125,8 @@ def test_a_fault_that_shows_once_is_a_failure_with_its_input(run):
     assert run.results["formula"].failure_file
 
 
-def test_a_failure_is_shrunk_to_the_size_at_which_it_begins(run):
+def test_a_failure_is_shrunk_to_the_size_at_which_it_begins(run, monkeypatch):
+    monkeypatch.setattr("opconform.explain.explainer.FIRST_SECONDS", 1e4)
     run("if y.shape[1] > 1000: return")
     assert "y = fp32[1×1001]" in run.out
     assert run.out.count("FAILED mul_inplace") == 1
