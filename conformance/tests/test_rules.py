@@ -196,6 +196,15 @@ def test_a_factor_that_goes_into_a_sum_may_leave_the_range_there(summed, scale):
     assert allowed(call, a * c * b).ok.all()
 
 
+def test_the_factors_of_two_sums_may_meet_and_underflow():
+    inputs = rows(a=[2.0**50], b=[2.0**-80])
+    a, b = (array for _, array in inputs.values())
+    call = call_of(lambda a, b: ((a + a) * b) * ((a + a) * b), "rd", **inputs)
+    block = allowed(call, b * b * (a + a) * (a + a))
+    assert block.ok.all()
+    assert not block.unjudged.any()
+
+
 @pytest.mark.parametrize(
     ("formula", "a", "b", "got"),
     [

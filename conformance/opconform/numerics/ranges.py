@@ -140,6 +140,13 @@ class RangeBounds(Bounds):
         )
         return result
 
+    def factors(self, a: Bounded, b: Bounded) -> tuple[Bounded, Bounded]:
+        """What multiplies a sum can still be associated with the other operand's factors."""
+        if not (a.is_open and b.is_open):
+            return super().factors(a, b)
+        a, b = (replace(self.closed(x), extent=x.extent) for x in map(self.summed, (a, b)))
+        return a, b
+
     def multiply(self, a: Bounded, b: Bounded) -> Bounded:
         a, b = self.factors(a, b)
         result, (left, right) = super().multiply(a, b), map(_extent, (a, b))
