@@ -55,7 +55,7 @@ def _may_give_nan(infinite: Bounded, other: Bounded) -> Any:
 
 
 def _may_be_zero(x: Bounded) -> Any:
-    return (x.error > 0) & (x.error >= x.size)
+    return (x.error > 0) & (x.error >= x.size) & np.isfinite(x.size)
 
 
 def _keeps_grid(rule: Callable[..., Bounded]) -> Any:
@@ -142,6 +142,13 @@ class RangeBounds(Bounds):
             large | left.overflowed | right.overflowed,
         )
         return result
+
+    def factors(self, a: Bounded, b: Bounded) -> tuple[Bounded, Bounded]:
+        """What multiplies a sum can still be associated with the other operand's factors."""
+        if not (a.is_open and b.is_open):
+            return super().factors(a, b)
+        a, b = (replace(self.closed(x), extent=x.extent) for x in map(self.summed, (a, b)))
+        return a, b
 
     def multiply(self, a: Bounded, b: Bounded) -> Bounded:
         a, b = self.factors(a, b)
