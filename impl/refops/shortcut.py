@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from refops.checks import boolean
-from refops.prototypes import OPTIONS, PARAMETERS
+from refops.prototypes import OPTIONS
 from refops.tensor import CPU
 
 P = ParamSpec("P")
@@ -19,8 +19,6 @@ def with_shortcut(op: Callable[P, None], connect: Callable[[], Any]) -> Callable
 
     It is an op of the front, or a checked JIT kernel.
     """
-    if any(parameter.below for parameter in PARAMETERS.get(op.__name__, ())):
-        return op  # the shortcut would not check the indices
     return _offering(op, op, connect)
 
 

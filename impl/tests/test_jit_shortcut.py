@@ -194,7 +194,7 @@ def test_eps_is_fp32_under_fp64_compute():
         ("broadcast_mul", (9, 2000), True),
         ("broadcast_mul", (2000, 9), False),
         ("rms_norm_forward", (2000, 9), True),
-        ("rms_norm_forward", (1, 1 << 17), False),
+        ("rms_norm_forward", (1, 1 << 17), True),
     ],
 )
 def test_a_shape_that_needs_preparing_goes_to_the_kernel_port(op, shape, plain):

@@ -21,6 +21,8 @@ UNIT_TESTS = [
     "impl/tests/test_jit_cache.py",
     "impl/tests/test_jit_formats.py",
     "impl/tests/test_jit_math.py",
+    "impl/tests/test_jit_masked.py",
+    "impl/tests/test_jit_rows.py",
     "impl/tests/test_jit_pool.py",
     "impl/tests/test_jit_shortcut.py",
     "impl/tests/test_jit_learning.py",

@@ -36,7 +36,10 @@ def compile_function(
 ) -> Any:
     """A Numba `cfunc`, or an entry point that Python calls without a look at the types."""
     cells = function.__closure__ or ()
-    names = [getattr(cell.cell_contents, "__qualname__", None) for cell in cells]
+    names = [
+        [getattr(cell.cell_contents, name, None) for name in ("__module__", "__qualname__")]
+        for cell in cells
+    ]
     digest = hashlib.sha256(_SOURCES + repr((TARGET, names, signature)).encode()).hexdigest()
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     named.__qualname__ = f"{function.__name__}_{digest[:20]}"

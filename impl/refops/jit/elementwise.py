@@ -19,7 +19,7 @@ def product(y: Lanes, x: Lanes) -> Lanes:
 
 
 @inline
-def _quotient(y: Lanes, x: Lanes) -> Lanes:
+def quotient(y: Lanes, x: Lanes) -> Lanes:
     return y / x
 
 
@@ -35,7 +35,7 @@ def _above(x: Lanes, t: float) -> Lanes:
 
 _CLAMP = Kernel(map_rows, _clamped)
 _MUL = Kernel(map_rows, product)
-_DIV = Kernel(map_rows, _quotient)
+_DIV = Kernel(map_rows, quotient)
 _AXPBY = Kernel(map_rows, _combination)
 _THRESHOLD = Kernel(map_rows, _above, FLOATS_AND_INT8)
 

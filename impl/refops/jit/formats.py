@@ -7,11 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import ml_dtypes
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from refops.dtypes import BF16, FP16, FP32, FP64, INT8, DType
+from refops.dtypes import BF16, E4M3, E5M2, FP16, FP32, FP64, INT8, DType
 
 LANES = 16
 I8, I16, I32 = (ir.VectorType(ir.IntType(bits), LANES) for bits in (8, 16, 32))
@@ -109,6 +110,27 @@ def _narrow_fp16_in_software(b: Builder, v: Value) -> Value:
     return b.trunc(b.or_(half, b.lshr(b.xor(bits, size), I32(16))), I16)
 
 
+def _fp8(dtype: DType) -> Format:
+    """No op reads FP8. What lies past its greatest finite value becomes that value."""
+    limits = ml_dtypes.finfo(dtype)
+    dropped, least_normal = 23 - limits.nmant, (127 + limits.minexp) << 23
+
+    def narrow(b: Builder, v: Value) -> Value:
+        size, most = call_external(b, "llvm.fabs.v16f32", F32, v), F32(float(limits.max))
+        size = b.select(b.fcmp_ordered("<", most, size), most, size)
+        power = b.and_(b.bitcast(size, I32), I32(_INFINITY))
+        power = call_external(b, "llvm.umax.v16i32", I32, power, I32(least_normal))
+        # FP32 is spaced at the addend as FP8 is at `size`, so the sum ends in the significand.
+        addend = b.add(power, I32(dropped << 23))
+        significand = b.sub(b.bitcast(b.fadd(size, b.bitcast(addend, F32)), I32), addend)
+        code = b.add(b.lshr(b.sub(power, I32(least_normal)), I32(dropped)), significand)
+        code = call_external(b, "llvm.umin.v16i32", I32, code, I32(0x7F))  # only NaN's is greater
+        sign = b.and_(b.lshr(b.bitcast(v, I32), I32(24)), I32(0x80))
+        return b.trunc(b.or_(code, sign), I8)
+
+    return Format(I8, F32, NotImplemented, narrow)
+
+
 def formats_for(triple: str, features: str) -> dict[DType, Format]:
     """Without hardware for FP16, LLVM would call a routine that the process does not have."""
     has = set(features.split(",")).issuperset
@@ -123,6 +145,8 @@ def formats_for(triple: str, features: str) -> dict[DType, Format]:
         FP32: Format(F32, F32, _same, _same),
         FP16: Format(I16, F32, *fp16),
         BF16: Format(I16, F32, _widen_bf16, bf16),
+        E4M3: _fp8(E4M3),
+        E5M2: _fp8(E5M2),
         INT8: Format(I8, F32, lambda b, v: b.sitofp(v, F32), lambda b, v: b.fptosi(v, I8)),
     }
 

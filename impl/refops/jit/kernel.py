@@ -20,26 +20,36 @@ class Kernel:
     """Calls `body(formula, start, stop, size, *args)` on parts that cover `size` elements.
 
     Arrays arrive as `Memory`, which loads as FP64 if any of them is FP64, else as FP32. The
-    address of an empty one is 0.
+    address of an empty one is 0. `cost` is the time for an element, as a multiple of a plain op's.
     """
 
     def __init__(
-        self, body: Callable[..., None], formula: Any = None, dtypes: Collection[DType] = FLOATS
+        self,
+        body: Callable[..., None],
+        formula: Any = None,
+        dtypes: Collection[DType] = FLOATS,
+        cost: int = 1,
     ) -> None:
         self._body, self._formula, self._dtypes = body, formula, dtypes
+        self._cost = cost
         self._tasks: dict[Hashable, int] = {}
 
-    def run(self, key: Hashable, unit: int, *args: Any) -> None:
+    def step(self, size: int, unit: int) -> int:
+        """The elements in each part but the last."""
+        return step(size, unit, POOL.threads, self._cost)
+
+    def run(self, key: Hashable, unit: int, *args: Any, passes: int = 1) -> None:
         """`key` stands for the arrays' dtypes, and `args` begin with the size.
 
-        Parts begin at multiples of `unit`. With no elements nothing is called.
+        Parts begin at multiples of `unit`. With no elements nothing is called. `run_parts` tells
+        what `passes` does.
         """
         try:
             task = self._tasks[key]
         except KeyError:
             task = self._tasks[key] = self._task(*args)
         size = args[0]
-        POOL.run(task, size, step(size, unit, POOL.threads), args)
+        POOL.run(task, size, self.step(size, unit), args, passes)
 
     def _task(self, *args: Any) -> int:
         """The address of the C function for arguments of these types."""

@@ -15,6 +15,7 @@ from refops.jit.formats import F32, I16, I32, TARGET, Builder, Value, call_exter
 from refops.jit.simd import Definition, Lanes
 
 LOG2_E = 1 / math.log(2)
+EXP_COST = 3  # of a kernel with an exp, as `Kernel` takes it
 _LN_2, _ROOT_2 = math.log(2), math.sqrt(2)
 _BIAS, _FRACTION_BITS = 127, 23
 

@@ -74,6 +74,15 @@ def round_to_fp32(typing: Any, word: Any) -> Definition:
     return types.int64(types.int64), emit
 
 
+def room_for(count: int) -> Any:
+    """A function that gives so many words on the stack, which hold anything."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        return cgutils.alloca_once(b, _WORD, size=count)
+
+    return intrinsic(lambda typing: (WORDS(), emit))
+
+
 @intrinsic
 def new_words(typing: Any) -> Definition:
     """MOST_WORDS zeros on the stack."""

@@ -43,15 +43,20 @@ _ROUND, _TASK, _WORDS, _SIZE, _STEP, THREADS = range(_LINE, _LINE + 6)
 _CALLERS, _AWAKE = 2 * _LINE, 2 * _LINE + 1  # how many callers, and helpers that are not asleep
 _NEXT = 3 * _LINE  # a line per thread: where the next part of its share begins
 
+# The notes of a launch in several passes: two words, and from element NOTES on, the parts' own.
+PASS, STEP, NOTES = 0, 1, 4
+MOST_PARTS, _MOST_PASSES = 512, 3
+_room_for_notes = native.room_for(NOTES + (_MOST_PASSES - 1) * MOST_PARTS)
+
 _IDLE_YIELDS = 1000  # about 0.2 ms, after which a helper sleeps
 _SPINS_BEFORE_YIELD = 200_000  # about 0.1 ms, after which the caller yields its core
 
 
-def step(size: int, unit: int, threads: int) -> int:
+def step(size: int, unit: int, threads: int, cost: int = 1) -> int:
     """The elements in each part but the last."""
-    if size < THREADED:
+    if size * cost < THREADED:
         return size
-    parts = min(threads * _PARTS_PER_THREAD, 2 * (size // THREADED))
+    parts = min(threads * _PARTS_PER_THREAD, 2 * (size * cost // THREADED), MOST_PARTS)
     return -(-size // (parts * unit)) * unit
 
 
@@ -78,35 +83,51 @@ def _work(shared_state: Words, me: int) -> None:
 
 
 @inline
-def run_parts(shared_state: Words, task: int, words: Words, size: int, step: int) -> None:
-    """Calls the task on each `step` elements of `size`. Only a small call keeps the GIL."""
-    if step >= size and size < THREADED:
+def _run_with_helpers(shared_state: Words, task: int, words: Words, size: int, step: int) -> None:
+    shared_state[_TASK], shared_state[_WORDS] = task, address_of(words)
+    shared_state[_SIZE], shared_state[_STEP] = size, step
+    for thread in range(shared_state[THREADS]):
+        shared_state[_NEXT + thread * _LINE] = 0
+    atomic_add(shared_state, _GATE, 1)
+    atomic_add(shared_state, _ROUND, 1)
+    _work(shared_state, 0)
+    atomic_add(shared_state, _GATE, -1)
+    spins = 0
+    while atomic_load(shared_state, _GATE):
+        spins += 1
+        if spins > _SPINS_BEFORE_YIELD:
+            sched_yield()
+
+
+@inline
+def run_parts(
+    shared_state: Words, task: int, words: Words, size: int, step: int, passes: int
+) -> None:
+    """Calls the task on each `step` elements of `size`. Only a small call keeps the GIL.
+
+    A pass begins when the one before has ended. With several, the second word becomes the address
+    of the notes, where each part has room for an element in each pass but the last.
+    """
+    if step >= size and size < THREADED and passes == 1:
         call(task, words, 0, size)
         return
-    interpreter = native.release_gil()
-    if atomic_add(shared_state, _CALLERS, 1):  # another caller is using the helpers
-        for start in range(0, size, step):
-            call(task, words, start, min(size, start + step))
-        fence()
-    else:
-        shared_state[_TASK], shared_state[_WORDS] = task, address_of(words)
-        shared_state[_SIZE], shared_state[_STEP] = size, step
-        for thread in range(shared_state[THREADS]):
-            shared_state[_NEXT + thread * _LINE] = 0
-        atomic_add(shared_state, _GATE, 1)
-        atomic_add(shared_state, _ROUND, 1)
-        _work(shared_state, 0)
-        atomic_add(shared_state, _GATE, -1)
-        spins = 0
-        while atomic_load(shared_state, _GATE):
-            spins += 1
-            if spins > _SPINS_BEFORE_YIELD:
-                sched_yield()
+    notes, interpreter = _room_for_notes(), native.release_gil()
+    if passes > 1:
+        words[1], notes[STEP] = address_of(notes), step
+    helpers_are_busy = atomic_add(shared_state, _CALLERS, 1)
+    for number in range(passes):
+        notes[PASS] = number
+        if helpers_are_busy:
+            for start in range(0, size, step):
+                call(task, words, start, min(size, start + step))
+            fence()
+        else:
+            _run_with_helpers(shared_state, task, words, size, step)
     atomic_add(shared_state, _CALLERS, -1)
     native.take_gil(interpreter)
 
 
-def _lead(shared_state: int, task: int, size: int, step: int, arguments: Any) -> bool:
+def _lead(shared_state: int, task: int, size: int, step: int, passes: int, arguments: Any) -> bool:
     """Runs the task on `as_word` of each argument, unless one is of a kind that it cannot read."""
     items, words = words_at(arguments), native.new_words()
     for k in range(items[native.LENGTH]):
@@ -119,12 +140,14 @@ def _lead(shared_state: int, task: int, size: int, step: int, arguments: Any) ->
             return False
         elif elements(item):
             words[k] = item[native.DATA]
-    run_parts(words_at(shared_state), task, words, size, step)
+    run_parts(words_at(shared_state), task, words, size, step, passes)
     return True
 
 
-def _lead_words(shared_state: int, task: int, size: int, step: int, words: int) -> None:
-    run_parts(words_at(shared_state), task, words_at(words), size, step)
+def _lead_words(
+    shared_state: int, task: int, size: int, step: int, passes: int, words: int
+) -> None:
+    run_parts(words_at(shared_state), task, words_at(words), size, step, passes)
 
 
 def as_word(argument: Any) -> int:
@@ -156,12 +179,12 @@ def _help(address: int, me: int) -> None:
 
 @functools.cache
 def _leader() -> Any:
-    return compile_function(_lead, (*[types.int64] * 4, OBJECT))
+    return compile_function(_lead, (*[types.int64] * 5, OBJECT))
 
 
 @functools.cache
 def _words_leader() -> Any:
-    return compile_function(_lead_words, (types.int64,) * 5)
+    return compile_function(_lead_words, (types.int64,) * 6)
 
 
 @functools.cache
@@ -174,6 +197,7 @@ class Launch(NamedTuple):
     size: int
     step: int
     arguments: tuple[Any, ...]
+    passes: int
 
 
 class _Recorder(threading.local):
@@ -212,17 +236,19 @@ class Pool:
         self._calls = 0
         self._open = True
 
-    def run(self, task: int, size: int, step: int, arguments: tuple[Any, ...]) -> None:
+    def run(
+        self, task: int, size: int, step: int, arguments: tuple[Any, ...], passes: int = 1
+    ) -> None:
         """Calls the task on each `step` elements of `size`."""
         if _RECORDER.launches is not None:
-            _RECORDER.launches.append(Launch(task, size, step, arguments))
+            _RECORDER.launches.append(Launch(task, size, step, arguments, passes))
         if step < size:
             self._wake(min(self.threads - 1, (size - 1) // step))
         if size and not (
-            layouts.verified() and _leader()(self.shared_state, task, size, step, arguments)
+            layouts.verified() and _leader()(self.shared_state, task, size, step, passes, arguments)
         ):
             words = np.array([as_word(argument) for argument in arguments], np.int64)
-            _words_leader()(self.shared_state, task, size, step, words.ctypes.data)
+            _words_leader()(self.shared_state, task, size, step, passes, words.ctypes.data)
 
     def close(self) -> None:
         """Ends the helpers. Later calls run in the caller alone."""

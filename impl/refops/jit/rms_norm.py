@@ -1,5 +1,6 @@
 """RMSNorm in its four forms. Each reads a row twice, the second time from the cache."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from refops.jit.cache import inline
 from refops.jit.formats import LANES
 from refops.jit.kernel import SMALL, Kernel
 from refops.jit.native import atomic_add, words_at
-from refops.jit.pool import POOL, THREADED, step
+from refops.jit.pool import POOL
+from refops.jit.rows import NOTHING, RowKernel, batch_at, fold_lanes, reduce_rows, write_rows
 from refops.jit.simd import (
     SCRATCH,
     Lanes,
@@ -24,23 +26,21 @@ from refops.jit.simd import (
     permute,
     prefetch,
     repeat,
+    rounded,
     scratch,
     sqrt,
     stack_of,
     store,
-    total,
 )
 from refops.jit.sweep import Formula, look_ahead, sweep
 
-_LONG = 2 * THREADED  # elements from which threads share a lone row
-_NOTHING = {compute: np.empty(0, compute) for compute in COMPUTE}  # for an array that is left out
 _row_on_stack = stack_of(SMALL + 3 * LANES)
 _ROWS_AT_ONCE = 8  # added in registers before their sum goes back to memory
 _COLUMNS_AT_ONCE = 128  # the fewest for a thread, so that it reads several whole cache lines
 
 
 @inline
-def _inverse_rms(squares: Lanes, width: int, eps: float) -> Lanes:
+def inverse_rms(squares: Lanes, width: int, eps: float) -> Lanes:
     return 1 / sqrt(squares / width + eps)
 
 
@@ -55,64 +55,58 @@ def _shifted(x: Lanes, r: Lanes, gamma: Lanes, beta: Lanes) -> Lanes:
 
 
 @inline
-def _sum_squares(x: Memory, start: int, stop: int) -> Lanes:
-    even = odd = repeat(x, 0)  # two sums, so that an addition need not wait for the last
-    while start + 2 * LANES <= stop:
-        u, v = load(x, start, LANES), load(x, start + LANES, LANES)
-        even += u * u
-        odd += v * v
-        start += 2 * LANES
-    if start + LANES <= stop:
-        v = load(x, start, LANES)
-        even += v * v
-        start += LANES
-    if start < stop:
-        v = load(x, start, stop - start)
-        odd += v * v
-    return total(even + odd)
+def scaled_with_options(
+    x: Lanes, r: Lanes, gamma: Lanes, like: Place, rounds: int, adds_one: int
+) -> Lanes:
+    normalised = rounded(like[0], x * r) if rounds else x * r
+    return normalised * (1 + gamma if adds_one else gamma)
+
+
+@inline
+def _square(x: Lanes) -> Lanes:
+    return x * x
 
 
 @inline
 def _invert(block: Memory, count: int, width: int, eps: float, inv_rms: Memory, at: int) -> None:
     """Turns the sums of squares in `block` into r, and keeps a copy in inv_rms from `at` on."""
     for k in range(0, count, LANES):
-        r = _inverse_rms(load(block, k, count - k), width, eps)
+        r = inverse_rms(load(block, k, count - k), width, eps)
         store(block, k, LANES, r)
         if address(inv_rms, 0):
             store(inv_rms, at + k, count - k, r)
 
 
 @inline
-def _part_squares(
-    _: None, start: int, stop: int, size: int, step: int, x: Memory, sums: Memory
+def _rows(
+    formula: Formula,
+    start: int,
+    stop: int,
+    size: int,
+    notes: Memory,
+    width: int,
+    y: Memory,
+    x: Memory,
+    eps: float,
+    inv_rms: Memory,
+    *vectors: Any,
 ) -> None:
-    store(sums, start // step, 1, _sum_squares(x, start, stop))
+    rs = scratch(x)  # the sums of squares, and then r
+    while start < stop:
+        batch = batch_at(start, stop, size, notes, width, y, x)
+        if not reduce_rows(0, operator.iadd, 0, _square, (x,), (), batch, 0, rs):
+            return
+        _invert(rs, batch.rows, width, eps, inv_rms, start // width)
+        write_rows(formula, y, (x,), (rs,), vectors, batch)
+        start = batch.stop
 
 
 @inline
-def _rows(
-    formula: Formula, start: int, stop: int, size: int, width: int, y: Memory, x: Memory, *rest: Any
-) -> None:
-    """Normalises whole rows, or a piece of one whose sum of squares is `known`.
-
-    Narrow rows go in batches, which share the square root and the divisions.
-    """
-    vectors, (eps, inv_rms, known) = rest[:-3], rest[-3:]
-    block, batch = scratch(x), max(1, SCRATCH // width)
-    row, j = divmod(start, width)
-    last, count = (stop - 1) // width + 1, min(stop - start, width)
-    ahead = look_ahead(y, x, size, batch * width)
-    while row < last:
-        rows = min(batch, last - row)
-        for k in range(rows):
-            first = (row + k) * width
-            sums = element(known, 0) if address(known, 0) else _sum_squares(x, first, first + width)
-            store(block, k, 1, sums)
-        _invert(block, rows, width, eps, inv_rms, row)
-        for k in range(rows):
-            operands = (element(block, k), *vectors)
-            sweep(formula, y, (x,), operands, (row + k) * width + j, j, count, ahead)
-        row += rows
+def _rows_with_options(formula: Formula, *args: Any) -> None:
+    """Adds a place in y, to whose dtype the formula may round."""
+    start, stop, size, notes, width, y, x, eps, inv_rms, gamma, rounds, adds_one = args
+    vectors = gamma, (y, 0), rounds, adds_one
+    _rows(formula, start, stop, size, notes, width, y, x, eps, inv_rms, *vectors)
 
 
 @inline
@@ -141,7 +135,7 @@ def _slabs(
             sums += v * v
         for row in range(rows):
             squares += permute(sums, column_of_lane + row * stride)
-        r = _inverse_rms(squares, inner, eps)
+        r = inverse_rms(squares, inner, eps)
         if address(inv_rms, 0):
             store(inv_rms, outer * stride, stride, r)
         for i in range(0, inner, rows):
@@ -228,7 +222,7 @@ def _backward_rows(
     own = top + start // step * pitch
     for j in range(0, width + LANES, LANES):
         store(sums, own + j, LANES, repeat(x, 0))
-    rs, cs, batch = scratch(x), scratch(x), max(1, SCRATCH // width)
+    rs, cs, batch = scratch(x), scratch(x), max(1, SCRATCH // max(width, LANES))
     ahead = look_ahead(dx, x, size, batch * width)
     while start < stop:
         rows = min(batch, (stop - start) // width)
@@ -241,10 +235,12 @@ def _backward_rows(
                 v, d = load_each((x, dy), first + j, width - j)
                 squares += v * v
                 p += v * d * load(gamma, j, width - j)
-            store(rs, k, 1, total(squares))
-            store(cs, k, 1, total(p))
+            store(rs, k * LANES, LANES, squares)
+            store(cs, k * LANES, LANES, p)
+        fold_lanes(operator.iadd, rs, rows)
+        fold_lanes(operator.iadd, cs, rows)
         for k in range(0, rows, LANES):
-            r = _inverse_rms(load(rs, k, rows - k), width, eps)
+            r = inverse_rms(load(rs, k, rows - k), width, eps)
             store(rs, k, LANES, r)
             store(cs, k, LANES, r * r * load(cs, k, rows - k) / width)
         for k in range(rows):
@@ -259,39 +255,38 @@ def _backward_rows(
             store(dgamma, j, width - j, v)
 
 
-_FORWARD = Kernel(_rows, _scaled)
-_VECTOR = Kernel(_rows, _shifted)
-_STRIDED_ROWS = Kernel(_rows, _shifted, FLOATS_AND_FP64)
+_FORWARD = RowKernel(_rows, _scaled, reductions=1)
+_FORWARD_WITH_OPTIONS = RowKernel(_rows_with_options, scaled_with_options, reductions=1)
+_VECTOR = RowKernel(_rows, _shifted, reductions=1)
+_STRIDED_ROWS = RowKernel(_rows, _shifted, FLOATS_AND_FP64, reductions=1)
 _BACKWARD = Kernel(_backward_rows, _gradient)
-_SQUARES = Kernel(_part_squares, dtypes=FLOATS_AND_FP64)
 _STRIDED_SLABS = Kernel(_slabs, _shifted, FLOATS_AND_FP64)
 _STRIDED_COLUMNS = Kernel(_columns, _shifted, FLOATS_AND_FP64)
 
 
-def _normalise(rows: Kernel, key: Any, width: int, y: Array, x: Array, *rest: Any) -> None:
-    """`rest` ends with inv_rms, whose dtype is the compute type."""
-    size, unit, known = x.size, width, _NOTHING[rest[-1].dtype]
-    if size == width >= _LONG:  # threads can share a lone row only once its sum is known
-        each = step(size, 1, POOL.threads)
-        unit, known = 1, np.empty(-(-size // each), known.dtype)
-        _SQUARES.run((x.dtype, known.dtype), 1, size, each, x, known)
-        with np.errstate(over="ignore"):
-            known[0] = sum(known.tolist())
-    rows.run(key, unit, size, width, y, x, *rest, known)
-
-
-def rms_norm_forward(x: Matrix, gamma: Vector, eps: float, y: Matrix) -> None:
-    key = x.dtype, gamma.dtype, y.dtype
-    _normalise(_FORWARD, key, gamma.size, y, x, gamma, eps, _NOTHING[FP32])
+def rms_norm_forward(
+    x: Matrix,
+    gamma: Vector,
+    eps: float,
+    y: Matrix,
+    *,
+    round_before_gamma: bool = False,
+    one_plus_gamma: bool = False,
+) -> None:
+    args = (x.dtype, gamma.dtype, y.dtype), gamma.size, y, x, eps, NOTHING[FP32], gamma
+    if round_before_gamma or one_plus_gamma:
+        _FORWARD_WITH_OPTIONS.on_rows(*args, int(round_before_gamma), int(one_plus_gamma))
+    else:
+        _FORWARD.on_rows(*args)
 
 
 def rms_norm_backward(
     x: Matrix, gamma: Vector, dy: Matrix, eps: float, dx: Matrix, dgamma: Vector
 ) -> None:
-    size, width, shared = x.size, gamma.size, _NOTHING[FP32]
+    size, width, shared = x.size, gamma.size, NOTHING[FP32]
     # Each part has a row of sums, so where there are rows enough it takes several.
     unit = width * 4 if size >= width * 4 * POOL.threads else width
-    each = step(size, unit, POOL.threads)
+    each = _BACKWARD.step(size, unit)
     if size >= SMALL:
         shared = np.empty(LANES + -(-size // each) * _pitch(width), FP32)
         shared[:2] = 0
@@ -300,7 +295,7 @@ def rms_norm_backward(
 
 
 def rms_norm_vector(x: Vector, gamma: float, beta: float, eps: float, y: Vector) -> None:
-    _normalise(_VECTOR, (x.dtype, y.dtype), x.size, y, x, gamma, beta, eps, _NOTHING[FP32])
+    _VECTOR.on_rows((x.dtype, y.dtype), x.size, y, x, eps, NOTHING[FP32], gamma, beta)
 
 
 def rms_norm_strided(
@@ -315,11 +310,11 @@ def rms_norm_strided(
     require(COMPUTE, compute)
     _, inner, stride = x.shape
     bias = np.zeros(inner, scale.dtype) if bias is None else bias
-    inv_rms = _NOTHING[compute] if inv_rms is None else inv_rms
+    inv_rms = NOTHING[compute] if inv_rms is None else inv_rms
     require((compute,), inv_rms.dtype)
     key = x.dtype, scale.dtype, bias.dtype, y.dtype, inv_rms.dtype
     if stride == 1:
-        _normalise(_STRIDED_ROWS, key, inner, y, x, scale, bias, eps, inv_rms)
+        _STRIDED_ROWS.on_rows(key, inner, y, x, eps, inv_rms, scale, bias, compute=compute)
         return
     args = x.size, inner, stride, eps, x, y, inv_rms, scale, bias
     if stride <= LANES:

@@ -1,9 +1,9 @@
 """Repeats a launch that an op has made before, without a step in Python.
 
-It knows no op and none of the rules for arguments. It reads each call's *signature* from the
-arguments themselves: every array's dtype, layout and shape, and which arrays are the same. If a
-signature has led to one launch on the arguments alone, and no Python code read a scalar on the way,
-it leads to that launch again, with the new addresses and scalars.
+It knows none of the rules for arguments, but that indices lie in their axis. It reads each call's
+*signature* from the arguments themselves: every array's dtype, layout and shape, and which arrays
+are the same. If a signature has led to one launch on the arguments alone, and no Python code read a
+scalar on the way, it leads to that launch again, with the new addresses and scalars.
 
 So an op's Python code must neither read nor write the arrays' elements, nor go by their addresses.
 """
@@ -22,6 +22,7 @@ from refops.jit import layouts, native
 from refops.jit.cache import compile_function, inline
 from refops.jit.native import DATA, MOST_WORDS, OBJECT, Words, elements, new_words, words_at
 from refops.jit.pool import POOL, Launch, as_word, is_ready, recording, run_parts
+from refops.prototypes import PARAMETERS
 from refops.shortcut import DECLINED, DONE, UNKNOWN
 from refops.tensor import Tensor
 from refops.watched import Watched
@@ -34,7 +35,9 @@ _FLOAT, _CONSTANT = 1, -1
 _IMMUTABLE = (type(None), int, str, type, np.dtype)
 
 # An entry: a signature, then its launch. Each word of that is a constant or comes from an argument.
-_TASK, _SIZE, _STEP, _COUNT, _SOURCES = range(MOST_WORDS, MOST_WORDS + 5)
+# Between them stand an argument that holds indices, how many it has, and the size of their axis.
+_INDICES, _INDEX_COUNT, _AXIS = range(MOST_WORDS, MOST_WORDS + 3)
+_TASK, _SIZE, _STEP, _PASSES, _COUNT, _SOURCES = range(_AXIS + 1, _AXIS + 7)
 _CONSTANTS = _SOURCES + MOST_WORDS
 _ENTRY = _CONSTANTS + MOST_WORDS
 # A plan: the pool's shared state, the entries in use, their signatures' hashes, and the entries.
@@ -111,12 +114,15 @@ def _attempt(plan_array: Any, arguments: Any) -> int:
     size, step = plan[entry + _SIZE], plan[entry + _STEP]
     if not task or not is_ready(shared_state, size, step):
         return DECLINED  # Python prepares the call, or wakes the helpers
+    for k in range(plan[entry + _INDEX_COUNT]):
+        if not 0 <= words_at(values[plan[entry + _INDICES]])[k] < plan[entry + _AXIS]:
+            return DECLINED  # Python refuses the call
     for k in range(plan[entry + _COUNT]):
         source = plan[entry + _SOURCES + k]
         words[k] = plan[entry + _CONSTANTS + k] if source == _CONSTANT else values[source]
     for k in range(signature[0]):
         native.incref(arrays[k])  # without the GIL, another thread may give a tensor a new array
-    run_parts(shared_state, task, words, size, step)
+    run_parts(shared_state, task, words, size, step, plan[entry + _PASSES])
     for k in range(signature[0]):
         native.decref(arrays[k])
     return DONE
@@ -145,9 +151,19 @@ def _describe(launch: Launch, arrays: dict[int, Array], entry: Array) -> None:
     starts = {as_word(array): position for position, array in arrays.items()}
     sources = [_source(word, starts) for word in launch.arguments]
     if launch.size and None not in sources:
-        entry[_TASK:_SOURCES] = launch.task, launch.size, launch.step, len(sources)
+        entry[_TASK:_SOURCES] = launch.task, launch.size, launch.step, launch.passes, len(sources)
         entry[_SOURCES:_CONSTANTS][: len(sources)] = sources
         entry[_CONSTANTS:][: len(sources)] = [as_word(word) for word in launch.arguments]
+
+
+def _describe_indices(op: Any, arrays: dict[int, Array], entry: Array) -> None:
+    """An op has at most one array of indices."""
+    parameters = PARAMETERS.get(getattr(op, "func", op).__name__, ())  # a partial sets options
+    for position, indices in enumerate(parameters):
+        for k, indexed in enumerate(parameters):
+            if indices.below in indexed.axes:
+                axis = arrays[k].shape[indexed.axes.index(indices.below)]
+                entry[_INDICES:_TASK] = position, arrays[position].size, axis
 
 
 def _private(arg: Any) -> Any:
@@ -202,6 +218,7 @@ class Shortcut:
         constant = all(isinstance(arg, _IMMUTABLE) for arg in others)
         if len(launches) == 1 and constant and not reads and not resized:
             _describe(launches[0], arrays, entry)
+            _describe_indices(op, arrays, entry)
         self._store(entry, mixed, others)
 
     def _store(self, entry: Array, mixed: int, known_by_address: list[Any]) -> None:

@@ -16,11 +16,12 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from refops.dtypes import DType
 from refops.jit.formats import F32, FORMATS, I32, LANES, Builder, Value, call_external
+from refops.jit.masked import MASKED, broadcast, lanes_where, suffix
 
 # For annotations of compiled code, whose types Numba infers.
 Lanes: TypeAlias = Any
 Memory: TypeAlias = Any
-Place: TypeAlias = tuple[Memory, int]  # a memory and an index in it
+Place: TypeAlias = Any  # a memory and an index in it, to which `load_each` adds a count
 Operand: TypeAlias = Any  # `Memory`, a `Place`, or a number or `Lanes`
 Definition: TypeAlias = tuple[Any, Callable[..., Value]]
 
@@ -54,24 +55,15 @@ class _LanesModel(models.PrimitiveModel):
 register_model(MemoryType)(models.OpaqueModel)
 
 
-def _suffix(vector: ir.VectorType) -> str:
-    return f"v{LANES}{vector.element.intrinsic_name}"
-
-
 def _convert(b: Builder, v: Value, to: ir.VectorType) -> Value:
     """Between FP32 and FP64. The builder skips a conversion to the same type."""
     return b.fptrunc(v, to) if to == F32 else b.fpext(v, to)
 
 
-def _repeat(b: Builder, value: Value) -> Value:
-    vector = ir.VectorType(value.type, LANES)(ir.Undefined)
-    return b.shuffle_vector(b.insert_element(vector, value, _INT(0)), vector, I32(0))
-
-
 def _as_lanes(context: Any, b: Builder, value: Value, kind: Any, lanes: LanesType) -> Value:
     if kind == lanes:
         return value
-    return _repeat(b, context.cast(b, value, kind, getattr(types, lanes.compute.name)))
+    return broadcast(b, context.cast(b, value, kind, getattr(types, lanes.compute.name)))
 
 
 def _lanes_among(*kinds: Any) -> Any:
@@ -130,7 +122,7 @@ def repeat(typing: Any, memory: Any, value: Any) -> Definition:
 @intrinsic
 def sqrt(typing: Any, lanes: Any) -> Definition:
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        return call_external(b, f"llvm.sqrt.{_suffix(args[0].type)}", args[0].type, *args)
+        return call_external(b, f"llvm.sqrt.{suffix(args[0].type)}", args[0].type, *args)
 
     return lanes(lanes), emit
 
@@ -179,7 +171,7 @@ def padded(typing: Any, lanes: Any, count: Any, padding: Any) -> Definition:
         v, count = args[:2]
         rest = _as_lanes(context, b, args[2], padding, lanes)
         is_whole = b.icmp_signed(">=", count, _LONG(LANES))
-        return b.select(is_whole, v, b.select(_first(b, count), v, rest))
+        return b.select(is_whole, v, b.select(lanes_where(b, "<", count), v, rest))
 
     return lanes(lanes, types.int64, padding), emit
 
@@ -190,7 +182,7 @@ def lane_groups(typing: Any, memory: Any, size: Any) -> Definition:
     lanes = LanesType(memory.compute)
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        k, divisor = I32(list(range(LANES))), _repeat(b, b.trunc(args[1], _INT))
+        k, divisor = I32(list(range(LANES))), broadcast(b, b.trunc(args[1], _INT))
         exact = FORMATS[memory.compute].exact
         both = [b.sitofp(v, exact) for v in (b.udiv(k, divisor), b.urem(k, divisor))]
         return context.make_tuple(b, signature.return_type, both)
@@ -215,6 +207,24 @@ def permute(typing: Any, lanes: Any, sources: Any) -> Definition:
     return lanes(lanes, sources), emit
 
 
+def _shuffle_of_two(*orders: list[int]) -> Any:
+    def define(typing: Any, left: Any, right: Any) -> Definition:
+        def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+            both = [b.shuffle_vector(*args, I32(order)) for order in orders]
+            return context.make_tuple(b, signature.return_type, both)
+
+        return types.UniTuple(left, 2)(left, right), emit
+
+    return intrinsic(define)
+
+
+_ALTERNATING = [k // 2 + k % 2 * LANES for k in range(2 * LANES)]
+unzip = _shuffle_of_two(list(range(0, 2 * LANES, 2)), list(range(1, 2 * LANES, 2)))
+"""The even lanes of two vectors, and the odd ones."""
+interleave = _shuffle_of_two(_ALTERNATING[:LANES], _ALTERNATING[LANES:])
+"""The inverse of `unzip`."""
+
+
 def stack_of(count: int) -> Any:
     """A function that gives so many elements on the stack, of the dtype that a memory loads as."""
 
@@ -233,13 +243,12 @@ def stack_of(count: int) -> Any:
 scratch = stack_of(SCRATCH)
 
 
+def _byte(b: Builder, memory: MemoryType, base: Value, index: Value) -> Value:
+    return b.gep(base, [b.mul(index, _LONG(memory.storage.itemsize))])
+
+
 def _address(b: Builder, memory: MemoryType, base: Value, index: Value) -> Value:
-    byte = b.gep(base, [b.mul(index, _LONG(memory.storage.itemsize))])
-    return b.bitcast(byte, FORMATS[memory.storage].stored.as_pointer())
-
-
-def _first(b: Builder, count: Value) -> Value:
-    return b.icmp_signed("<", I32(list(range(LANES))), _repeat(b, b.trunc(count, _INT)))
+    return b.bitcast(_byte(b, memory, base, index), FORMATS[memory.storage].stored.as_pointer())
 
 
 def _load(b: Builder, memory: MemoryType, base: Value, index: Value, count: Value) -> Value:
@@ -250,12 +259,7 @@ def _load(b: Builder, memory: MemoryType, base: Value, index: Value, count: Valu
         with whole:
             b.store(b.load(address, align=size), slot)
         with part:
-            name = f"llvm.masked.load.{_suffix(form.stored)}.p0"
-            zero = form.stored(None)
-            b.store(
-                call_external(b, name, form.stored, address, _INT(size), _first(b, count), zero),
-                slot,
-            )
+            b.store(MASKED.load(b, address, count, size), slot)
     return _convert(b, form.widen(b, b.load(slot)), FORMATS[memory.compute].exact)
 
 
@@ -274,23 +278,35 @@ def load(typing: Any, memory: Any, index: Any, count: Any) -> Definition:
     return LanesType(memory.compute)(memory, types.int64, types.int64), emit
 
 
+def _loaded(kind: Any) -> Any:
+    if isinstance(kind, types.Tuple):
+        return types.Tuple([kind[0], types.int64, types.int64])
+    return LanesType(kind.compute) if isinstance(kind, MemoryType) else kind
+
+
 @intrinsic
 def load_each(typing: Any, operands: Any, index: Any, count: Any) -> Definition:
     """The operands at `index`: each `Memory` is loaded, each `Place` moves on, the rest stay."""
-    loaded = types.Tuple(
-        [LanesType(kind.compute) if isinstance(kind, MemoryType) else kind for kind in operands]
-    )
+    loaded = types.Tuple([_loaded(kind) for kind in operands])
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        values = cgutils.unpack_tuple(b, args[0])
+        values = cgutils.unpack_tuple(b, args[0], len(operands))
         for k, (kind, value) in enumerate(zip(operands, values, strict=True)):
             if isinstance(kind, MemoryType):
                 values[k] = _load(b, kind, value, *args[1:])
             elif isinstance(kind, types.Tuple):
-                values[k] = b.insert_value(value, b.add(b.extract_value(value, 1), args[1]), 1)
+                base, start = cgutils.unpack_tuple(b, value)
+                values[k] = context.make_tuple(b, loaded[k], [base, b.add(start, args[1]), args[2]])
         return context.make_tuple(b, loaded, values)
 
     return loaded(operands, types.int64, types.int64), emit
+
+
+def _element(b: Builder, memory: MemoryType, base: Value, index: Value) -> Value:
+    form = FORMATS[memory.storage]
+    address = b.bitcast(_byte(b, memory, base, index), form.stored.element.as_pointer())
+    wide = form.widen(b, broadcast(b, b.load(address)))
+    return _convert(b, wide, FORMATS[memory.compute].exact)
 
 
 @intrinsic
@@ -298,12 +314,38 @@ def element(typing: Any, memory: Any, index: Any) -> Definition:
     """One element, in every lane."""
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        form = FORMATS[memory.storage]
-        address = b.bitcast(_address(b, memory, *args), form.stored.element.as_pointer())
-        wide = form.widen(b, _repeat(b, b.load(address)))
-        return _convert(b, wide, FORMATS[memory.compute].exact)
+        return _element(b, memory, *args)
 
     return LanesType(memory.compute)(memory, types.int64), emit
+
+
+@intrinsic
+def element_each(typing: Any, memories: Any, index: Any) -> Definition:
+    """`element` of each in a tuple."""
+    loaded = types.Tuple([_loaded(kind) for kind in memories])
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        pairs = zip(memories, cgutils.unpack_tuple(b, args[0], len(memories)), strict=True)
+        return context.make_tuple(b, loaded, [_element(b, *pair, args[1]) for pair in pairs])
+
+    return loaded(memories, types.int64), emit
+
+
+@intrinsic
+def moved(typing: Any, memory: Any, index: Any) -> Definition:
+    """The memory from `index` on."""
+    return memory(memory, types.int64), lambda context, b, signature, args: _byte(b, memory, *args)
+
+
+@intrinsic
+def rounded(typing: Any, memory: Any, lanes: Any) -> Definition:
+    """The lanes as they would load after a store to `memory`."""
+
+    def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
+        wide = FORMATS[memory.storage].widen(b, _narrow(b, memory, args[1]))
+        return _convert(b, wide, args[1].type)
+
+    return lanes(memory, lanes), emit
 
 
 @intrinsic
@@ -317,8 +359,7 @@ def store(typing: Any, memory: Any, index: Any, count: Any, lanes: Any) -> Defin
             with whole:
                 b.store(v, address, align=size)
             with part:
-                name = f"llvm.masked.store.{_suffix(v.type)}.p0"
-                call_external(b, name, ir.VoidType(), v, address, _INT(size), _first(b, args[2]))
+                MASKED.store(b, address, args[2], size, v)
 
     return types.void(memory, types.int64, types.int64, lanes), emit
 
@@ -346,7 +387,7 @@ def prefetch(typing: Any, memory: Any, index: Any) -> Definition:
     """Asks for an element to be read into the second-level cache. Any address is harmless."""
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> None:
-        address = b.bitcast(_address(b, memory, *args), cgutils.voidptr_t)
+        address = _byte(b, memory, *args)
         call_external(b, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(2), _INT(1))
 
     return types.void(memory, types.int64), emit
@@ -355,7 +396,7 @@ def prefetch(typing: Any, memory: Any, index: Any) -> Definition:
 @intrinsic
 def address(typing: Any, memory: Any, index: Any) -> Definition:
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        return b.ptrtoint(_address(b, memory, *args), _LONG)
+        return b.ptrtoint(_byte(b, memory, *args), _LONG)
 
     return types.int64(memory, types.int64), emit
 

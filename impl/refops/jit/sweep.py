@@ -24,6 +24,11 @@ _NEAR, _FAR = 1024, 65536  # elements ahead between which a prefetch is in time 
 
 
 @inline
+def itself(x: Lanes) -> Lanes:
+    return x
+
+
+@inline
 def look_ahead(y: Memory, x: Memory, size: int, distance: int) -> int:
     """The `ahead` for a kernel that writes y from x, and next reads `distance` on.
 
@@ -38,7 +43,7 @@ def look_ahead(y: Memory, x: Memory, size: int, distance: int) -> int:
 def sweep(
     formula: Formula,
     y: Memory,
-    inputs: tuple[Memory, ...],
+    inputs: tuple[Operand, ...],
     vectors: tuple[Operand, ...],
     i: int,
     j: int,
