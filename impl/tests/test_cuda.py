@@ -25,10 +25,9 @@ class WithoutCooperation(Host):
         return False
 
 
-def test_both_ports_export_the_same_13_ops():
+def test_both_ports_export_the_same_ops():
     assert refops.cuda.__all__ == emulated.__all__
     assert sorted(emulated.__all__) == sorted(name for name in vars(Ops) if name[0] != "_")
-    assert len(emulated.__all__) == 13
     for port in (refops.cuda, emulated):
         assert [getattr(port, name).__name__ for name in port.__all__] == port.__all__
 

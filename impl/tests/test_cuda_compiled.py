@@ -8,7 +8,7 @@ import pytest
 from refops.cuda import toolkit
 from refops.cuda.host import Host
 from refops.cuda.ops import TILE, Ops
-from refops.dtypes import BF16, FP16, FP32, FP64, INT8
+from refops.dtypes import BF16, E4M3, FP16, FP32, FP64, INT8, INT64
 
 
 class Recorder(Host):
@@ -20,7 +20,7 @@ class Recorder(Host):
 
 
 def launches(dtype, width):
-    """Every kernel that the 13 ops launch on rows of this width."""
+    """Every kernel that the ops launch on rows of this width."""
     recorder = Recorder()
     ops = Ops(recorder)
     x, v = np.empty((3, width), dtype), np.empty(width, dtype)
@@ -34,12 +34,23 @@ def launches(dtype, width):
     ops.add_row_bias_inplace(x, v)
     ops.modulate(x, v, v, x)
     ops.broadcast_mul(x, v, x)
-    ops.rms_norm_forward(x, v, 0, x)
     ops.rms_norm_backward(x, v, x, 0, x, v)
     for vector in (v, x.ravel()):
         ops.rms_norm_vector(vector, 1, 0, 0, vector)
     for tensor in (x[:, :, None], x[None]):
         ops.rms_norm_strided(tensor, v, v, 0, tensor, None, FP32)
+    for rounds in (False, True):
+        ops.rms_norm_forward(x, v, 0, x, round_before_gamma=rounds)
+        ops.add_rms_norm(x, x, v, 0, x, round_before_gamma=rounds)
+    ops.softmax(x, x)
+    ops.layer_norm(x, v, v, 0, x)
+    ops.gelu(x, x)
+    ops.silu_and_mul(x, x, x)
+    ops.quantize_fp8(x, 1, np.empty(x.shape, E4M3))
+    heads, table = x[None], np.empty((1, 1), FP32)
+    ops.rope(heads, table, table, np.zeros(1, INT64), False, heads)
+    ops.linear(x, x, None, np.empty((3, 3), dtype))
+    ops.attention(heads, heads, heads, None, 1, False, heads)
     return recorder.recorded
 
 
@@ -51,6 +62,7 @@ def fp64_launches(width):
     return recorder.recorded
 
 
+FUSED = ("axpby_inplace", "modulate")
 WIDTH = 2 * TILE
 LAUNCHES = sorted(
     set().union(
@@ -79,7 +91,7 @@ def test_each_template_compiles(name):
 def narrowness(launch):
     """The 16-bit dtypes and wide packs ask the most of a compiler and its headers."""
     parameters = launch[0].parameters
-    return BF16 in parameters[1:], parameters[0] != 1, FP16 in parameters[1:]
+    return BF16 in parameters, parameters[0] != 1, FP16 in parameters
 
 
 def test_the_emulation_compiles_with_these_headers():
@@ -96,8 +108,11 @@ def test_compiled_code(kernel, block_x, architecture):
     assert f"for '{architecture}'" in log
     assert "warning" not in log
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
+    if kernel.family in ("activations", "softmax", "attention"):
+        # CUDA's accurate expf, erff and tanhf are built on these two instructions.
+        ptx = re.sub(r"(ex2|rcp)\.approx(\.ftz)?\.f32", "", ptx)
     assert not re.search(r"\.ftz|\.approx|div\.full", ptx)
-    if not re.match("axpby|modulate|rms_norm|vector", kernel.name):
+    if kernel.family in ("elementwise", "cast", "adaln", "quantize") and kernel.name not in FUSED:
         assert "fma." not in ptx
 
     pack, *dtypes = kernel.parameters
@@ -106,7 +121,8 @@ def test_compiled_code(kernel, block_x, architecture):
         sizes = [(kind, int(count or 1) * int(bits) // 8) for kind, count, bits in accesses]
         assert ("ld", pack * dtypes[0].itemsize) in sizes
         # Only a sum, an r or a column's scale moves alone, and these kernels have none in memory.
-        if kernel.family != "rms_norm" or kernel.name.endswith("ward"):
-            stored = 1 if kernel.name == "threshold_u8" else dtypes[-1].itemsize
+        if kernel.family != "rms_norm" or kernel.name.endswith(("ward", "rms_norm")):
+            bytewise = kernel.name in ("threshold_u8", "quantize_fp8")
+            stored = 1 if bytewise else dtypes[kernel.name == "cast"].itemsize
             assert min(size for kind, size in sizes if kind == "ld") == pack * dtypes[0].itemsize
             assert min(size for kind, size in sizes if kind == "st") == pack * stored

@@ -18,7 +18,7 @@ SOURCES = Path(__file__).resolve().parent
 THREADS = 128  # in a block, unless a row or column needs more
 MAX_THREADS = 512
 ELEMENTS = 16  # that a thread holds in registers
-DEFINES = (f"-DMAX_THREADS={MAX_THREADS}", f"-DELEMENTS={ELEMENTS}")
+DEFINES = (f"-DTHREADS={THREADS}", f"-DMAX_THREADS={MAX_THREADS}", f"-DELEMENTS={ELEMENTS}")
 
 C_TYPES: dict[DType, str] = {
     FP64: "double",
@@ -96,7 +96,9 @@ class Device(ABC):
         """Queue a kernel behind those launched before it."""
 
     def marshal(self, argument: Argument) -> np.generic:
-        """An argument as the kernel takes it: an Index, a float or a pointer."""
+        """An argument as the kernel takes it: a bool, an Index, a float or a pointer."""
+        if isinstance(argument, bool):
+            return np.bool_(argument)
         if isinstance(argument, int):
             return np.int64(argument)
         if isinstance(argument, float):

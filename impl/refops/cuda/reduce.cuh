@@ -1,5 +1,6 @@
-// Sums across the threads of a block, whose sides are powers of two and which holds whole warps.
-// Every thread of the block must make the call, and each gets the sum of its own group.
+// Reductions across the threads of a block, whose sides are powers of two and which holds whole
+// warps. Each thread gets the result of its own group. Every thread of the block must make the
+// call, or every lane of a warp where the groups lie within warps.
 #pragma once
 #include "tile.cuh"
 
@@ -7,11 +8,12 @@ constexpr unsigned WARP = 32;
 
 __shared__ double exchange[MAX_THREADS];
 
-// The sum over the `count` threads whose ranks in the block lie `step` apart.
-template <class C>
-__device__ C sum_over_threads(C value, unsigned step, unsigned count) {
+// Combines the values of the `count` threads whose ranks in the block lie `step` apart.
+template <class C, class F>
+__device__ C reduce(C value, unsigned step, unsigned count, F combine) {
   const unsigned span = step * count;
-  for (; step < span && step < WARP; step *= 2) value += __shfl_xor_sync(~0u, value, step);
+  for (; step < span && step < WARP; step *= 2)
+    value = combine(value, __shfl_xor_sync(~0u, value, step));
   if (step == span) return value;
 
   auto& values = reinterpret_cast<C(&)[MAX_THREADS]>(exchange);
@@ -19,10 +21,16 @@ __device__ C sum_over_threads(C value, unsigned step, unsigned count) {
   const unsigned first = rank & ~(span - step);
   values[rank] = value;
   __syncthreads();
-  C sum = 0;
-  for (unsigned offset = 0; offset < span; offset += step) sum += values[first + offset];
-  __syncthreads();  // The next sum overwrites the values.
-  return sum;
+  C result = values[first];
+  for (unsigned offset = step; offset < span; offset += step)
+    result = combine(result, values[first + offset]);
+  __syncthreads();  // The next reduction overwrites the values.
+  return result;
+}
+
+template <class C>
+__device__ C sum_over_threads(C value, unsigned step, unsigned count) {
+  return reduce(value, step, count, [](C a, C b) { return a + b; });
 }
 
 template <class C>
@@ -30,6 +38,14 @@ __device__ C sum_over_x(C value) { return sum_over_threads(value, 1, BLOCK_X); }
 
 template <class C>
 __device__ C sum_over_y(C value) { return sum_over_threads(value, BLOCK_X, blockDim.y); }
+
+// A NaN counts only where every value is one.
+__device__ inline float max_over_x(float value) {
+  return reduce(value, 1, BLOCK_X, [](float a, float b) { return fmaxf(a, b); });
+}
+
+// NVRTC has no INFINITY.
+__device__ inline float minus_infinity() { return __uint_as_float(0xFF800000); }
 
 // Deals items out to the grid, `per_block` at a time, and calls body(item, live) for this thread's.
 // A thread left without one still makes the call, with live false, so the body may sum.

@@ -2,61 +2,88 @@
 #define _CG_LIMIT_INCLUDED_DEPENDENCIES  // saves NVRTC most of a second
 #include <cooperative_groups.h>
 
-#include "reduce.cuh"
+#include "rows.cuh"
 
-template <class C>
-__device__ C inverse_rms(C squares, Index count, float eps) {
-  return 1 / sqrt(squares / C(count) + eps);
-}
-
-template <class C, class T, int N>
-__device__ C sum_of_squares(const Fragment<T, N>& x) {
+template <class C, class Values>
+__device__ C sum_of_squares(const Values& x) {
   C sum = 0;
 #pragma unroll
   for (int e = 0; e < ELEMENTS; ++e) sum += C(x[e]) * C(x[e]);
   return sum;
 }
 
-// ---- Rows. BLOCK_X threads share a row, and a block takes blockDim.y rows at a time. The first
-// tile of a row stays in registers between the two passes; any further tiles are read again.
+// ---- Rows.
 
-// y = x·r·scale + bias. bias and inv_rms may be null.
-template <int N, class X, class S, class Y, class C>
-__device__ void normalize_rows(Index rows, Index width, const X* x, const S* scale, const S* bias,
-                               float eps, Y* y, C* inv_rms) {
-  for_each_item(rows, threadIdx.y, blockDim.y, [&](Index row, bool live) {
+template <class C, class Values>
+__device__ C inverse_rms_of_row(const Values& row, Index width, float eps) {
+  C squares = 0;
+  row.for_each_tile([&](auto, const auto& xs) { squares += sum_of_squares<C>(xs); });
+  return inverse_rms(sum_over_x(squares), width, eps);
+}
+
+// x·r, rounded to R, times gamma + gamma_offset. R is float where nothing is to be rounded.
+template <class R>
+__device__ auto gained(float r, float gamma_offset) {
+  return [=](float x, float gamma) { return widen(R(x * r)) * (gamma + gamma_offset); };
+}
+
+template <int N, class T, class R>
+__global__ void __launch_bounds__(MAX_THREADS)
+rms_norm_forward(Index rows, Index width, const T* x, const T* gamma, float gamma_offset, float eps,
+                 T* y) {
+  for_each_row<N>(rows, width, [&](Index row, bool, Share<N> share) {
     const Index start = row * width;
-    const auto share = first_share<N>(live ? width : 0);
-    const auto xs = share.load(x + start);
-    C squares = sum_of_squares<C>(xs);
-    for (auto rest = share.after(1); rest.any(); rest = rest.after(1))
-      squares += sum_of_squares<C>(rest.load(x + start));
-    const C r = inverse_rms(sum_over_x(squares), width, eps);
-    if (inv_rms && live && threadIdx.x == 0) inv_rms[row] = r;
-
-    const auto normalized = [=](C x, C scale, C bias) { return x * r * scale + bias; };
-    const auto write = [&](Share<N> tile, const Fragment<X, N>& xs) {
-      const auto biases = bias ? tile.load(bias) : Fragment<S, N>{};
-      tile.store(y + start, normalized, xs, tile.load(scale), biases);
-    };
-    write(share, xs);
-    for (auto rest = share.after(1); rest.any(); rest = rest.after(1))
-      write(rest, rest.load(x + start));
+    const auto values = stored_row(share, x + start);
+    const auto normalized = gained<R>(inverse_rms_of_row<float>(values, width, eps), gamma_offset);
+    values.for_each_tile([&](Share<N> tile, const auto& xs) {
+      tile.store(y + start, normalized, xs, tile.load(gamma));
+    });
   });
 }
 
-template <int N, class T>
+// Two fragments, read as their FP32 sum.
+template <class T, int N>
+struct Sum {
+  Fragment<T, N> a, b;
+
+  __device__ float operator[](int e) const { return a[e] + b[e]; }
+};
+
+// residual is written only in the last pass, so a tile that is read again gives the unrounded sum.
+template <int N, class T, class R>
 __global__ void __launch_bounds__(MAX_THREADS)
-rms_norm_forward(Index rows, Index width, const T* x, const T* gamma, float eps, T* y) {
-  normalize_rows<N, T, T, T, float>(rows, width, x, gamma, nullptr, eps, y, nullptr);
+add_rms_norm(Index rows, Index width, const T* x, T* residual, const T* gamma, float gamma_offset,
+             float eps, T* y) {
+  for_each_row<N>(rows, width, [&](Index row, bool, Share<N> share) {
+    const Index start = row * width;
+    const auto values = computed_row(share, [=](Share<N> tile) {
+      return Sum<T, N>{tile.load(x + start), tile.load(residual + start)};
+    });
+    const auto normalized = gained<R>(inverse_rms_of_row<float>(values, width, eps), gamma_offset);
+    values.for_each_tile([&](Share<N> tile, const auto& sums) {
+      tile.store(residual + start, [](float sum) { return sum; }, sums);
+      tile.store(y + start, normalized, sums, tile.load(gamma));
+    });
+  });
 }
 
-// The strided op when stride is 1.
+// The strided op when stride is 1: y = x·r·scale + bias. bias and inv_rms may be null.
 template <int N, class X, class S, class Y, class C>
 __global__ void __launch_bounds__(MAX_THREADS)
 rms_norm_rows(Index rows, Index width, const X* x, const S* scale, const S* bias, float eps, Y* y,
               C* inv_rms) {
-  normalize_rows<N>(rows, width, x, scale, bias, eps, y, inv_rms);
+  for_each_row<N>(rows, width, [&](Index row, bool live, Share<N> share) {
+    const Index start = row * width;
+    const auto values = stored_row(share, x + start);
+    const C r = inverse_rms_of_row<C>(values, width, eps);
+    if (inv_rms && live && threadIdx.x == 0) inv_rms[row] = r;
+
+    const auto normalized = [=](C x, C scale, C bias) { return x * r * scale + bias; };
+    values.for_each_tile([&](Share<N> tile, const auto& xs) {
+      const auto biases = bias ? tile.load(bias) : Fragment<S, N>{};
+      tile.store(y + start, normalized, xs, tile.load(scale), biases);
+    });
+  });
 }
 
 // P = Σ x·dy·gamma and dx = r·(gamma·dy − x·r²·P/D). Each block also writes Σ dy·x·r over its
@@ -72,9 +99,8 @@ rms_norm_backward(Index rows, Index width, const T* x, const T* gamma, const T* 
   for (auto rest = columns.after(1); rest.any(); rest = rest.after(1))
     rest.store(partial, [] { return 0; });
 
-  for_each_item(rows, threadIdx.y, blockDim.y, [&](Index row, bool live) {
+  for_each_row<N>(rows, width, [&](Index row, bool live, Share<N> share) {
     const Index start = row * width;
-    const auto share = first_share<N>(live ? width : 0);
     float squares = 0, p = 0;
     const auto add = [&](const auto& xs, const auto& dys, const auto& gammas) {
       squares += sum_of_squares<float>(xs);

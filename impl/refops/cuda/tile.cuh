@@ -1,7 +1,7 @@
 // How threads move data. A group of threads covers a tile, each thread holding ELEMENTS of it in
 // registers as packs of N. The launch picks N: 16 bytes' worth where every pack is aligned, else 1.
-// MAX_THREADS, ELEMENTS and BLOCK_X come from the compiler's command line. BLOCK_X is blockDim.x,
-// which as a constant turns a thread's offsets into immediates.
+// THREADS, MAX_THREADS, ELEMENTS and BLOCK_X come from the compiler's command line. BLOCK_X is
+// blockDim.x, which as a constant turns a thread's offsets into immediates.
 #pragma once
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -110,6 +110,14 @@ struct Share {
       if (column >= matrix.width) column -= matrix.width;
     }
     return fragment;
+  }
+
+  // Calls f(values[i]) for each element before the end.
+  template <class F, class Values>
+  __device__ void for_each(F f, const Values& values) const {
+#pragma unroll
+    for (int e = 0; e < ELEMENTS; ++e)
+      if (holds(e / N)) f(values[e]);
   }
 
   // array[i] = f(inputs[i]...). The inputs are already in registers, so array may be one of them.

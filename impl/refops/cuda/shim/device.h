@@ -77,6 +77,8 @@ struct Entry<function> {
   extern "C" __attribute__((visibility("default"))) const emulation::Kernel kernel = \
       emulation::Entry<&__VA_ARGS__>::kernel;
 
+inline float __uint_as_float(unsigned bits) { return emulation::from_word<float>(bits); }
+
 inline void __syncthreads() { emulation::wait(emulation::Wait::block); }
 
 // Whole warps only: the scheduler stops the process if a lane does not take part.
