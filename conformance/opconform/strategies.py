@@ -57,7 +57,7 @@ def calls(
     dtype: Format | Dtypes | str,
     *,
     clause: str = "formula",
-    limits: Mapping[str, int] | None = None,
+    limits: Mapping[str, Any] | None = None,
     max_elements: int = MAX_ELEMENTS,
     values: Mapping[str, Any] | None = None,
 ) -> st.SearchStrategy[Call]:
@@ -90,7 +90,7 @@ def calls(
 
 
 def shapes(
-    op: Op | str, *, limits: Mapping[str, int] | None = None, max_elements: int = MAX_ELEMENTS
+    op: Op | str, *, limits: Mapping[str, Any] | None = None, max_elements: int = MAX_ELEMENTS
 ) -> st.SearchStrategy[Shape]:
     """The op's sizes, in the order of `op.axes`. Only `limits` and `relate` can take their product
     past `max_elements`."""

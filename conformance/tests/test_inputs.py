@@ -175,7 +175,7 @@ def test_inputs_obey_the_limits(op):
         if clause.tier in ("kernel", "library") and clause.only(dtypes):
             prop = Property(clause, dtypes, limits, slow=True)
             for call in map(prop.call, prop.listed[::3]):
-                assert limits.admits(call.shape[op.width_axis]), clause.id
+                assert limits.admits(op, call.shape), clause.id
                 assert not any(
                     at % 32 for at in (*call.layout.offsets.values(), call.layout.shift or 0)
                 )

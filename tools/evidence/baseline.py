@@ -65,7 +65,7 @@ def _cases(op: Op) -> list[tuple[Call, dict[str, torch.Tensor]]]:
 def fails(port: Port, op: str) -> bool:
     """Shapes beyond the port's limits, and dtypes that it turns down, are passed over."""
     for call, right in _cases(OPS[op]):
-        if not port.limits.admits(call.shape[call.op.width_axis]):
+        if not port.limits.admits(call.op, call.shape):
             continue
         outcome = port.call(call)
         if outcome.raised in ("unsupported", "error"):

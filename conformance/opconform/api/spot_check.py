@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from opconform.errors import UsageError
+from opconform.explain.conventions import advice, explaining
 from opconform.explain.diagnose import diagnose
 from opconform.inputs.values import as_scalar, poison
 from opconform.judging.display import describe_mismatch, describe_type
@@ -31,7 +32,14 @@ class NotJudged(AssertionError):
 
 @default_mode()
 @np.errstate(all="ignore")
-def assert_conforms(op: Op | str, inputs: Any, outputs: Any, *, depth: int | None = None) -> float:
+def assert_conforms(
+    op: Op | str,
+    inputs: Any,
+    outputs: Any,
+    *,
+    depth: int | None = None,
+    conventions: Sequence[str] | str = (),
+) -> float:
     """Raises AssertionError unless every output element is one that the contract allows.
 
     One call is a spot check; `opconform run` is the test.
@@ -40,10 +48,12 @@ def assert_conforms(op: Op | str, inputs: Any, outputs: Any, *, depth: int | Non
     `inputs` and `outputs` are dicts by argument name, or sequences in the contract's order, and a
     single output may stand alone. An argument updated in place is in both, as it was before and
     after. `depth` is the kernel's longest chain of additions, which tightens the bound on sums.
+    `conventions` names those of the op's conventions that the kernel follows.
 
     Returns the share of the error bound that was used, from 0 to 1. An exact op gives 0.
     """
-    definition = find_op(op)
+    names = [conventions] if isinstance(conventions, str) else conventions
+    definition = find_op(op).following(names) if names else find_op(op)
     if depth is not None and not (isinstance(depth, int | np.integer) and depth >= 0):
         raise UsageError(f"depth must be a count of additions, not {depth!r}")
     read = [arg for arg in definition.args if arg.role != "out"]
@@ -56,6 +66,9 @@ def assert_conforms(op: Op | str, inputs: Any, outputs: Any, *, depth: int | Non
     if judgement.mismatch:
         known = diagnose(call, results) if call.elements in _DIAGNOSED_ELEMENTS else None
         hint = f"\n{known.about(call.dtypes)}" if known else ""
+        if variant := next(explaining([(call, results)]), None):
+            how = f"conventions={[*variant.followed]}"
+            hint += "\n" + " ".join(advice(variant, "every output", how))
         raise AssertionError(f"{name} does not conform: {describe_mismatch(call, judgement)}{hint}")
     if judgement.unjudged:
         raise NotJudged(

@@ -94,7 +94,7 @@ def _add_concurrent(op: Op) -> None:
         def scaled(first: float, width: float) -> Shape:
             factors = {0: first, op.width_axis: width}
             dims = (math.ceil(n * factors.get(axis, 1)) for axis, n in enumerate(shape))
-            return shapes.related(op, draw.limits.fit(tuple(dims), op.width_axis))
+            return shapes.related(op, draw.limits.fit(op, tuple(dims)))
 
         different = [scaled(1, 1.5), scaled(1, 0.5), scaled(1.5, 0.75)]
         beside = draw.variant([shape] * _OTHER_THREADS, different)

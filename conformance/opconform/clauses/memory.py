@@ -52,7 +52,12 @@ def add(op: Op) -> None:
 
     if written := [arg.name for arg in op.args if arg.role == "out"]:
 
-        @op.clause(large_shapes=shapes.listed((131, 1031)), large_shape_variants=3, examples=0)
+        @op.clause(
+            large_shapes=shapes.listed((131, 1031)),
+            large_shape_variants=3,
+            examples=0,
+            on_output_buffers=True,
+        )
         def overwrites(draw: Draw) -> Call:
             """An output is written whole and its old contents, NaN or not, are never read."""
             kind = draw.variant("nan", "nan", "infinite")
@@ -85,6 +90,7 @@ def _add_aliasing(op: Op, output: str, source: str) -> None:
         large_shapes=shapes.joined(shapes.fast_paths, shapes.listed((3, 65543), (1027, 130))),
         large_shape_variants=1,
         examples=0,
+        on_output_buffers=op.arg[output].role == "out",
     )
     def aliasing(draw: Draw) -> Call:
         return aliased(draw.call())

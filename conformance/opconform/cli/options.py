@@ -14,6 +14,7 @@ from opconform.judging.selection import Selection
 from opconform.numerics.formats import FORMATS
 from opconform.ops import find_op, load_spec
 from opconform.ports.port import TIMEOUT
+from opconform.spec.conventions import parse_options
 
 Add = Callable[..., Any]
 FAILURES = Path("reports/failures")
@@ -57,8 +58,14 @@ def add_spec(add: Add) -> None:
     add("--spec", action="append", default=[], type=Path, metavar="FILE", help=help)
 
 
+def add_convention(add: Add) -> None:
+    help = "judge an op by a named variant, as in attention=top_left; may be repeated"
+    add("--convention", action="append", default=[], metavar="OP=NAME", help=help)
+
+
 def add_selection(add: Add) -> None:
     add_spec(add)
+    add_convention(add)
     add(
         "--op",
         action="append",
@@ -137,17 +144,17 @@ def resolve(options: Any) -> None:
         load_spec(path)
     if hasattr(options, "op"):
         options.op = [find_op(name).name for name in options.op]
+    parse_options(getattr(options, "convention", ()))
 
 
 def selection(options: Any, own_shapes: bool = True) -> Selection:
-    longer = {name: getattr(options, name, False) for name in ("exhaustive", "large")}
+    exhaustive, large = (getattr(options, name, False) for name in ("exhaustive", "large"))
     shapes = list(map(parse_own_shape, getattr(options, "shape", ()) if own_shapes else ()))
     for op, _ in shapes:
         if options.op and op not in options.op:
             raise UsageError(f"--shape is for {op}, which --op leaves out")
-    return Selection(
-        options.op, options.dtype, options.profile, options.seed, **longer, shapes=shapes
-    )
+    chosen = options.op, options.dtype, options.profile, options.seed
+    return Selection(*chosen, exhaustive, large, shapes, parse_options(options.convention))
 
 
 def path_in(words: Sequence[str], *flags: str) -> Path | None:

@@ -4,6 +4,7 @@ import argparse
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from opconform import files
 from opconform.cli import options
@@ -46,7 +47,8 @@ class Run:
 
     def conclude(self, report: Report, chosen: Selection) -> int:
         """Adds the closing notes, writes the JSON and gives the exit code."""
-        results = report.results
+        results, chosen = report.results, chosen.following(report.declaration.conventions)
+        report.declaration = replace(report.declaration, conventions=chosen.conventions)
         report.seconds = round(time.monotonic() - self.start, 2)
         report.notes += waivers.notes(self.waivers, results)
         report.notes += [f"With the shape {op}={spelled(shape)}." for op, shape in chosen.shapes]

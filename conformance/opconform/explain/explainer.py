@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from opconform.explain.conventions import ConventionFinder
 from opconform.explain.diagnose import diagnose, home_clause
 from opconform.explain.reproduce import Reproducer
 from opconform.explain.shrink import Shrinker
@@ -29,6 +30,7 @@ _CONFIRMING_CALLS = 9
 class Explainer:
     def __init__(self, history: History) -> None:
         self.history, self._reproducer, self._spent = history, Reproducer(history), 0.0
+        self._conventions = ConventionFinder(history)
         self._homes: dict[tuple[Op, Dtypes], str] = {}
         """The clause that is about the fault behind each combination's first failure."""
 
@@ -45,6 +47,9 @@ class Explainer:
             # One failure may use half of what is left, so that later ones are shrunk too.
             shrunk = self._shrink(prop, failure, max(left / 2, _LEAST_SECONDS * leads))
         self._spent += time.monotonic() - start
+        if op.conventions and failure.violation.kind == "value" and not failure.call.misuse:
+            shown = (failure.call, failure.outputs) if failure.outputs else self._shown(shrunk[0])
+            failure.convention = self._conventions.advice(prop, [shown]) if shown[1] else ()
         if self.history.port.restartable:
             self._reproducer.settle(failure, *shrunk)
         else:

@@ -54,7 +54,7 @@ class Shrinker:
         """Takes the call as the smallest so far, if it fails in the same way."""
         if call is None or self.out_of_time:
             return False
-        if not self.limits.admits(call.sizes[call.op.width]):  # which `relate` may have changed
+        if not self.limits.admits(call.op, call.shape):  # which `relate` may have changed
             return False
         try:
             violation = self.check(call)
@@ -67,7 +67,7 @@ class Shrinker:
 
     def _shorten(self, axis: str) -> None:
         op, length = self.call.op, self.call.sizes[axis]
-        unit = self.limits.width_multiple if axis == op.width else 1
+        unit = self.limits.size(op, axis).multiple
         wrong, at = self.violation.mismatch, 0
         if wrong and axis in (axes := op.arg[wrong.output].axes):
             at = wrong.index[axes.index(axis)]

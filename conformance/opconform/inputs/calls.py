@@ -1,6 +1,7 @@
 """A clause's calls as a Hypothesis strategy."""
 
 import numpy as np
+from hypothesis import assume
 from hypothesis import strategies as st
 
 from opconform.inputs import shapes
@@ -18,7 +19,9 @@ def shapes_of(draw: st.DrawFn, op: Op, limits: Limits, most_bits: int) -> Shape:
     shape = shapes.fold(op, draw(shapes.any_shape(most_bits)), draw(_FOLDS) if op.axes[2:] else 0)
     while shapes.outgrows(op, shape) and max(shape) > 1:
         shape = tuple(-(-size // 2) for size in shape)
-    return shapes.related(op, limits.fit(shape, op.width_axis))
+    shape = shapes.related(op, limits.fit(op, shape))
+    assume(limits.admits(op, shape))  # `relate` may have changed a size that is limited
+    return shape
 
 
 @st.composite

@@ -148,12 +148,12 @@ def _distinct(op: Op, sizes: Mapping[str, int]) -> dict[str, int]:
 
 
 @np.errstate(all="ignore")
-def known_call(op: Op, dtypes: Dtypes, given: Args, width_multiple: int = 1) -> Call:
+def known_call(op: Op, dtypes: Dtypes, given: Args, width: int | None = None) -> Call:
     """A call from plain numbers. Rows are repeated sideways to a width that the port takes."""
     sizes = dict.fromkeys(op.axes, 1)
     for name, value in given.items():
         sizes.update(zip(op.arg[name].axes, np.shape(value), strict=False))
-    copies = math.lcm(sizes[op.width], width_multiple) // sizes[op.width]
+    copies = width // sizes[op.width] if width else 1
     sizes[op.width] *= copies
     tiled = {
         name: np.tile(value, [copies if axis == op.width else 1 for axis in op.arg[name].axes])

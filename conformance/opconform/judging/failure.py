@@ -37,6 +37,8 @@ class Failure:
     scores: Sequence[float] | None = None
     """If Hypothesis drew the call: those of the calls that it drew before. See `Property.run`."""
     diagnosis: Diagnosis | None = None
+    convention: Sequence[str] = ()
+    """Lines about a convention under which the outputs would be right."""
     recurrence: Recurrence | None = None
     """When the failure comes back, unless that is whenever the call is made."""
 
@@ -51,6 +53,7 @@ class Failure:
         lines = [*describe_call(self.call), self.violation.message]
         if self.diagnosis:
             lines.append(self.diagnosis.about(self.call.dtypes))
+        lines += self.convention
         if self.recurrence:
             lines.append(_SENTENCES[self.recurrence])
         if self.recurrence == "state":

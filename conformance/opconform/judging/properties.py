@@ -127,15 +127,26 @@ class Property:
     def _fits(self, case: Case) -> bool:
         """Whether `Limits.fit` can narrow the case and still reach the size under test."""
         op = self.clause.op
-        width, widest = case.shape[op.width_axis], self.limits.max_width or math.inf
+        width, widest = case.shape[op.width_axis], self.limits.size(op, op.width).most or math.inf
         if case.known is not None:
-            return math.lcm(width, self.limits.width_multiple) <= widest
+            wider = self._known_width(case)
+            shape = dict(zip(op.axes, case.shape, strict=True)) | {op.width: wider}
+            return bool(wider) and self.limits.admits(op, tuple(shape.values()))
         if shapes.outgrows(op, case.shape):
+            return False
+        if self.limits.sizes and not self.limits.admits(op, self._shape(case)):
             return False
         costly = op.cost(dict(zip(op.axes, case.shape, strict=True))) > _MOST_COST_IF_SLOW
         if (case.large or (costly and not self.clause.dense)) and not self.has_large_shapes:
             return False
         return not case.large or width <= widest or (self.clause.narrowable and len(op.axes) > 1)
+
+    def _known_width(self, case: Case) -> int:
+        op = self.clause.op
+        return self.limits.size(op, op.width).whole_copies(case.shape[op.width_axis]) or 0
+
+    def _shape(self, case: Case) -> Shape:
+        return shapes.related(self.clause.op, self.limits.fit(self.clause.op, case.shape))
 
     @property
     def listed(self) -> list[Case]:
@@ -151,13 +162,12 @@ class Property:
     def call(self, case: Case) -> Call:
         clause, op = self.clause, self.clause.op
         if case.known is not None:
-            known = known_call(op, *clause.known_inputs[case.known], self.limits.width_multiple)
+            known = known_call(op, *clause.known_inputs[case.known], self._known_width(case))
             return replace(known, rules=self.call(Case(case.shape, 0)).rules)
         source = self._seeder.source((self._key, case.shape), case.case_index)
-        shape = shapes.related(op, self.limits.fit(case.shape, op.width_axis))
         dense = clause.tier not in ("kernel", "large") or (clause.dense and not case.large)
         seed = None if dense and case.shape not in self.own_shapes else self.seed
-        draw = Draw(op, self.dtypes, shape, source, self.limits, seed)
+        draw = Draw(op, self.dtypes, self._shape(case), source, self.limits, seed)
         call: Call = clause.generate(draw)
         return call
 
@@ -224,7 +234,8 @@ class Property:
             count += 1
             hypothesis.target(holds(count - 1, call), label="bound utilisation")
 
-        with _without_local_constants():
+        # A port's limits may leave an op no shape that Hypothesis finds.
+        with _without_local_constants(), contextlib.suppress(hypothesis.errors.Unsatisfiable):
             each_call()
 
 

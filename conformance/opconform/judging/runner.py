@@ -21,7 +21,6 @@ from opconform.judging.selection import Item, Selection
 from opconform.judging.verdicts import Cause, Result
 from opconform.judging.violations import FATAL, REFUSALS, NotJudgedError, Violation, violation_in
 from opconform.numerics.fp_mode import default_mode
-from opconform.ops import OPS
 from opconform.ports.port import Port
 from opconform.spec import Call, Clause, Dtypes, Layout, Op, call_file
 
@@ -55,6 +54,7 @@ class Runner:
         explainer: Callable[[History], Explains] | None = None,
     ) -> None:
         """With no `explainer`, a failure is reported as it was found."""
+        selection = selection.following(port.declaration.conventions)
         self.port, self.selection = port, selection
         self.waived, self.failures_dir = waived, failures_dir
         self.items = selection.items(port.declaration.kind == "library", port.declaration.claims)
@@ -72,7 +72,7 @@ class Runner:
     def verdict(self, clause: Clause, dtypes: Dtypes) -> Result:
         start, prop = time.monotonic(), self.property(clause, dtypes)
         result = Result(clause.op.name, clause.id, [fmt.name for fmt in dtypes], "not_run")
-        result.limits = self.port.declaration.limits
+        result.limits, result.conventions = self.port.declaration.limits, [*clause.op.followed]
         try:
             if obstacle := self._obstacle(prop):
                 result.cause, result.reason = obstacle
@@ -96,6 +96,8 @@ class Runner:
             return "unavailable", declaration.unavailable
         if reason := hung_reason(self._hung[op]):
             return "hung", reason
+        if declaration.returns and prop.clause.on_output_buffers:
+            return "declared", "it does not apply, since the port returns its outputs"
         if not prop.listed:
             return "declared", f"its inputs are {_why_left_out(prop)}"
         self.port.arena.reserve(0)  # gives back the memory of a large call
@@ -201,7 +203,7 @@ class Runner:
         def after_relatives(call: Call) -> Outputs | None:
             """Lets the other ops of the family leave behind what they will, at the same shape."""
             width = call.sizes[call.op.width]
-            for op in (OPS[name] for name in self.port.declaration.ops):
+            for op in map(self.selection.op, self.port.declaration.ops):
                 related = op.family and op.family == call.op.family and op is not call.op
                 if related and prop.dtypes in op.dtypes and op not in self._fatal:
                     case = Case(fold(op, (call.elements // width, width), 0), 0)
@@ -273,7 +275,7 @@ def _what_was_left_out(prop: Property, trial: _Trial, aligned: bool) -> str:
 
 def _why_left_out(prop: Property) -> str:
     if prop.has_large_shapes:
-        unlimited = prop.limits.max_width is None
+        unlimited = prop.limits.max_width is None and not prop.limits.sizes
         return (
             "too large once the op relates its sizes" if unlimited else "beyond the port's LIMITS"
         )

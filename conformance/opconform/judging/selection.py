@@ -1,7 +1,7 @@
 """Which clauses a run takes, in which dtypes, and how hard it tries."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from opconform.errors import UsageError
@@ -11,6 +11,7 @@ from opconform.numerics.fp_mode import default_mode
 from opconform.ops import OPS
 from opconform.spec import Clause, Dtypes, Op, Shape
 from opconform.spec.arguments import spelled
+from opconform.spec.conventions import Conventions, joined
 
 Item: TypeAlias = tuple[Clause, Dtypes]
 
@@ -26,9 +27,16 @@ class Selection:
     large: bool = False
     shapes: Sequence[tuple[str, Shape]] = ()
     """The user's own, each with its op."""
+    conventions: Conventions = field(default_factory=dict)
+
+    def following(self, conventions: Conventions) -> "Selection":
+        return replace(self, conventions=joined(self.conventions, conventions))
+
+    def op(self, name: str) -> Op:
+        return OPS[name].following(self.conventions.get(name, ()))
 
     def _ops(self) -> list[Op]:
-        return [op for op in OPS.values() if not self.ops or op.name in self.ops]
+        return [self.op(name) for name in OPS if not self.ops or name in self.ops]
 
     def _dtypes(self, combinations: Sequence[Dtypes]) -> list[Dtypes]:
         return [each for each in combinations if not self.dtypes or each[0].name in self.dtypes]
@@ -58,7 +66,7 @@ class Selection:
 
     def check_limits(self, limits: Limits) -> None:
         for op, shape in self.shapes:
-            if not limits.admits(shape[OPS[op].width_axis]):
+            if not limits.admits(OPS[op], shape):
                 raise UsageError(
                     f"--shape {op}={spelled(shape)} is beyond LIMITS = {limits.declared()}"
                 )

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 Status = Literal["passed", "failed", "xfailed", "unsupported", "not_run"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 Cause = Literal[
     "not_implemented", "unavailable", "hung", "memory", "stopped", "declared", "vectors", "unjudged"
 ]
-"""Why a clause did not run. `declared` stands for the port's LIMITS or SLOW, and `unjudged`
-for inputs on which the op's formula gives no result."""
+"""Why a clause did not run. `declared` stands for the port's LIMITS, SLOW or RETURNS, and
+`unjudged` for inputs on which the op's formula gives no result."""
 KINDS = (
     "value",
     "memory",
@@ -43,8 +43,9 @@ class Result:
     """Of a failure: one of KINDS."""
     diagnosis: str | None = None
     failure_file: str | None = None
-    limits: dict[str, int] = field(default_factory=dict)
+    limits: dict[str, Any] = field(default_factory=dict)
     cause: Cause | None = None
+    conventions: list[str] = field(default_factory=list)
 
     @property
     def waives_formula(self) -> bool:

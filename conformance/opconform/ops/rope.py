@@ -115,7 +115,8 @@ def position_order(draw: Draw) -> Call:
     """Positions that invite a shortcut, such as all equal or rising by one, follow the tables."""
     token, count = np.arange(draw.sizes["tokens"]), draw.sizes["P"]
     start = draw.integer(0, count)
-    return draw.call(positions=draw.variant(token + start, start, token, -token - 1, 0) % count)
+    positions = np.asarray(draw.variant(token + start, start, token, -token - 1, 0))
+    return draw.call(positions=positions % count)
 
 
 @op.clause(large_shape_variants=2)

@@ -2,17 +2,17 @@
 
 import ctypes
 import difflib
+import json
 import math
 import re
 from collections.abc import Callable
 from ctypes import c_char_p, c_float, c_int32, c_int64, c_void_p
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from opconform.errors import UsageError
-from opconform.inputs.limits import Limits
+from opconform.inputs.limits import GENERAL, Limits
 from opconform.ops import OPS
 from opconform.ports import header
 from opconform.ports.claims import CLAIMS
@@ -23,6 +23,7 @@ from opconform.ports.memory import Memory
 from opconform.ports.names import meant_ops, not_an_op
 from opconform.ports.timing import Run
 from opconform.spec import Arg, Args, Dtypes, Op
+from opconform.spec.conventions import parse_declared
 
 _SOURCES = (".c", ".cc", ".cpp", ".cu", ".h", ".o", ".a")
 _SEARCHED_BYTES = 2**22
@@ -33,7 +34,9 @@ _SETTINGS = (
     "slow",
     "concurrent",
     "last_error",
-    *(field.name for field in fields(Limits)),
+    "limits",
+    "conventions",
+    *GENERAL,
 )
 
 
@@ -103,8 +106,17 @@ class CKernels:
         exported = hasattr(self.library, PREFIX + name)
         return c_int64.in_dll(self.library, PREFIX + name).value if exported else None
 
+    def _json(self, name: str) -> dict[str, Any]:
+        if not hasattr(self.library, PREFIX + name):
+            return {}
+        text = ctypes.string_at(ctypes.addressof(ctypes.c_char.in_dll(self.library, PREFIX + name)))
+        try:
+            return dict(json.loads(text))
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{(PREFIX + name).upper()} takes a JSON object: {error}") from None
+
     def _declare(self) -> Declaration:
-        limits = {field.name: self._constant(field.name) for field in fields(Limits)}
+        general = {key: value for key in GENERAL if (value := self._constant(key)) is not None}
         runs_on, unavailable = "cuda" if self._constant("cuda") else "cpu", None
         if runs_on == "cuda":
             try:
@@ -116,11 +128,12 @@ class CKernels:
             kind="c",
             ops=list(self.functions),
             runs_on=runs_on,
-            limits=Limits.parse({k: v for k, v in limits.items() if v is not None}).declared(),
+            limits=Limits.parse(general | self._json("limits")).declared(),
             slow=bool(self._constant("slow")),
             unavailable=unavailable,
             notes=self._near_misses(),
             claims=["concurrent"] * bool(self._constant("concurrent")),
+            conventions=parse_declared(self._json("conventions")),
         )
 
     def _near_misses(self) -> list[str]:

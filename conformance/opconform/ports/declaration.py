@@ -1,7 +1,7 @@
 """What a port says about itself."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -10,7 +10,7 @@ class Declaration:
     ops: list[str]
     runs_on: str = "cpu"
     """`cpu`, `emulated`, or the GPU's name."""
-    limits: dict[str, int] = field(default_factory=dict)
+    limits: dict[str, Any] = field(default_factory=dict)
     slow: bool = False
     unavailable: str | None = None
     """Why nothing can run here, such as a missing GPU or compiler."""
@@ -18,3 +18,6 @@ class Declaration:
     claims: list[str] = field(default_factory=list)
     arrays: str | None = None
     """What a Python port's functions get: `numpy`, `cupy` or `torch`."""
+    conventions: dict[str, list[str]] = field(default_factory=dict)
+    returns: bool = False
+    """Whether its functions take no pure outputs, and return them."""

@@ -132,9 +132,9 @@ class Executor:
         self, request: Message, dims: tuple[int, ...], seed: int, uploaded: list[tuple[Any, Array]]
     ) -> Attempt:
         """A call on data of its own, which stays on the device so that its stream is kept busy."""
-        memory, op = self.kernels.memory, OPS[request["op"]]
+        memory, op = self.kernels.memory, OPS[request["op"]].following(request["conventions"])
         dtypes = tuple(FORMATS[name] for name in request["dtypes"])
-        limits = Limits(**self.declaration.limits)
+        limits = Limits.parse(self.declaration.limits)
         with np.errstate(all="ignore"):
             call = Draw(
                 op, dtypes, dims, RandomSource(np.random.default_rng(seed), seed), limits

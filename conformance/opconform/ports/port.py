@@ -50,7 +50,7 @@ class Port:
             self.arena.close()
             raise
         self.declaration = self.executor.declaration
-        self.limits = Limits(**self.declaration.limits)
+        self.limits = Limits.parse(self.declaration.limits)
 
     @classmethod
     def open(cls, source: str, timeout: float = TIMEOUT) -> Self:
@@ -166,6 +166,7 @@ class Port:
 
         return {
             "op": call.op.name,
+            "conventions": call.op.followed,
             "dtypes": [fmt.name for fmt in call.dtypes],
             "cost": call.op.cost(call.sizes),
             "concurrent": call.layout.concurrent,

@@ -12,14 +12,15 @@ from typing import Any
 from opconform.errors import UsageError
 from opconform.importing import import_file
 from opconform.inputs.limits import Limits
-from opconform.numerics.formats import Format
 from opconform.ops import OPS
 from opconform.ports.claims import parse_claims
 from opconform.ports.declaration import Declaration
 from opconform.ports.memory import CupyMemory, Memory, TorchMemory
 from opconform.ports.names import near_misses
+from opconform.ports.returned import store
 from opconform.ports.timing import Run
-from opconform.spec import Args, Dtypes, Op
+from opconform.spec import Arg, Args, Dtypes, Op
+from opconform.spec.conventions import parse_declared
 
 
 def import_port(source: str) -> ModuleType:
@@ -36,6 +37,11 @@ class PythonKernels:
         self.error: Any = getattr(module, "ERROR", ()) if self.tensor else ()
         if self.tensor and not (isinstance(self.error, type) and issubclass(self.error, Exception)):
             raise UsageError("a library port declares ERROR, its exception class, beside TENSOR")
+        self.returns = getattr(module, "RETURNS", False)
+        if not isinstance(self.returns, bool):
+            raise UsageError(f"RETURNS must be True or False, not {self.returns!r}")
+        if self.returns and self.tensor:
+            raise UsageError("a library port is given its outputs, so it cannot declare RETURNS")
         self.functions: dict[str, Any] = {
             name: f for name in OPS if _is_kernel(f := getattr(module, name, None))
         }
@@ -45,19 +51,28 @@ class PythonKernels:
         self.declaration = self._declare()
 
     def invoke(self, op: Op, dtypes: Dtypes, args: Args, through: Callable[[Run], Any]) -> None:
-        values = [args[a.name].dtype if a.role == "dtype" else args[a.name] for a in op.args]
-        output: Format = args.get("dtype", op.outputs[0].format(dtypes))
-        positional, named = self._with_dtype(op, values, output.dtype)
-        through(partial(self.functions[op.name], *positional, **named))
+        values = [
+            args[a.name].dtype if a.role == "dtype" else args[a.name] for a in self._passed(op)
+        ]
+        first = op.outputs[0]
+        # A port that returns its output is told the dtype in its own framework's terms.
+        output = args[first.name] if self.returns else args.get("dtype", first.format(dtypes))
+        positional, named = self._with_dtype(op, values, getattr(output, "dtype", None))
+        returned = through(partial(self.functions[op.name], *positional, **named))
+        if self.returns:
+            store(op, dtypes, returned, args, self.memory)
+
+    def _passed(self, op: Op) -> list[Arg]:
+        return [arg for arg in op.args if not (self.returns and arg.role == "out")]
 
     def _with_dtype(self, op: Op, values: list[Any], dtype: Any) -> tuple[list[Any], Args]:
-        """A library is told the output's dtype: by name if it follows another dtype."""
-        if not (self.tensor and op.own_output_type):
+        """A port that makes its output is told the dtype: by name if it follows another dtype."""
+        if not ((self.tensor or self.returns) and op.own_output_type):
             return values, {}
         return (values, {"dtype": dtype}) if op.args[-1].role == "dtype" else ([*values, dtype], {})
 
     def _check_signature(self, op: Op, function: Any) -> None:
-        names, named = self._with_dtype(op, list(op.arg), "dtype")
+        names, named = self._with_dtype(op, [arg.name for arg in self._passed(op)], "dtype")
         expected = f"{op.name}({', '.join([*names, *(f'{name}=' for name in named)])})"
         if not callable(function):
             raise UsageError(f"{op.name} is not callable; the suite calls {expected}")
@@ -71,6 +86,9 @@ class PythonKernels:
             pass
         except TypeError:
             wrong = f"wrong signature {op.name}{signature}; the suite calls {expected}"
+            lacks = [a for a in op.args if a.role == "out" and a.name not in signature.parameters]
+            if lacks and not (self.returns or self.tensor):
+                wrong += ". If it returns its result, declare RETURNS = True"
             raise UsageError(wrong) from None
 
     def _choice(self, name: str, *choices: str) -> str:
@@ -83,8 +101,9 @@ class PythonKernels:
         device = self._choice("DEVICE", "cpu", "cuda")
         arrays = self._choice("ARRAYS", "numpy", "cupy", "torch")
         limits = Limits.parse(getattr(self.module, "LIMITS", None) or {})
-        if hasattr(self.module, "CLAIM") and not hasattr(self.module, "CLAIMS"):
-            raise UsageError("it declares CLAIM; did you mean CLAIMS?")
+        for name in ("CLAIM", "CONVENTION", "RETURN"):
+            if hasattr(self.module, name) and not hasattr(self.module, f"{name}S"):
+                raise UsageError(f"it declares {name}; did you mean {name}S?")
         claims = parse_claims(getattr(self.module, "CLAIMS", ()))
         runs_on, unavailable = device, None
         try:
@@ -107,6 +126,8 @@ class PythonKernels:
             notes=near_misses(callables, self.functions),
             claims=claims,
             arrays="cupy" if (device, arrays) == ("cuda", "numpy") else arrays,
+            conventions=parse_declared(getattr(self.module, "CONVENTIONS", {})),
+            returns=self.returns,
         )
 
 

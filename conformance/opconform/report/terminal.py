@@ -34,6 +34,8 @@ def failure_text(result: Result, port: str) -> str:
     lines = [CLAUSES[result.clause].sentence, *result.failure]
     if result.limits:
         lines.append(f"Within LIMITS = {result.limits}")
+    if result.conventions:
+        lines.append(f"Judged with {' and '.join(result.conventions)}")
     if result.failure_file:
         lines.append(command("replay", result.failure_file, "--port", port))
     heading = f"FAILED {result.clause} [{label(result.dtypes)}]"
@@ -171,6 +173,8 @@ def summary(report: Report) -> str:
         heading += f", within LIMITS = {declaration.limits}"
     if declaration.claims:
         heading += f", with CLAIMS = {declaration.claims}"
+    if declaration.conventions:
+        heading += f", following CONVENTIONS = {declaration.conventions}"
     lines = ["", heading]
     present = [result for result in report.results if result.op in declaration.ops]
     lines += [*table(present), ""] if present else []

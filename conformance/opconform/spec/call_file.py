@@ -19,8 +19,8 @@ from opconform.spec.claimed_layout import check_claimed_layout
 from opconform.spec.registry import find_clause, find_op
 
 FORMAT_VERSION = 1
-WITH_EARLIER_VERSION = 2
-"""Of a file with earlier calls, which a reader of version 1 must refuse and not pass."""
+LATEST_VERSION = 2
+"""Of a file with earlier calls or conventions, which a reader of version 1 would misjudge."""
 MOST_BYTES = 2**30
 MOST_DISTANCE = 2**16
 """Bytes that an array may lie from its place. A port's arena has room for two such."""
@@ -35,6 +35,7 @@ class Settings:
     rules: Rules
     misuse: Misuse | None = None
     """With the name of a format, or None, for whatever it passes that is not an array."""
+    conventions: tuple[str, ...] = ()
 
 
 def pack(call: Call) -> tuple[dict[str, Array], dict[str, Any]]:
@@ -48,14 +49,14 @@ def pack(call: Call) -> tuple[dict[str, Array], dict[str, Any]]:
         tensors |= {f"passed.{name}": array for name, array in arrays.items()}
         others = {n: value and value.name for n, value in misuse.passed.items() if n not in arrays}
         misuse = Misuse(others, misuse.blame, misuse.may_raise)
-    settings = Settings([fmt.name for fmt in call.dtypes], call.layout, call.rules, misuse)
-    return tensors, asdict(settings)
+    names = [fmt.name for fmt in call.dtypes]
+    return tensors, asdict(Settings(names, call.layout, call.rules, misuse, call.op.followed))
 
 
 def unpack(op: Op, tensors: dict[str, Array], described: Any) -> Call:
     """Raises TypeError, KeyError or ValueError unless these make a well-formed call."""
     settings = msgspec.convert(described, Settings)
-    dtypes = tuple(FORMATS[name] for name in settings.dtypes)
+    op, dtypes = op.following(settings.conventions), tuple(FORMATS[n] for n in settings.dtypes)
     if dtypes not in op.all_dtypes:
         raise ValueError(f"{op} has no dtypes {settings.dtypes}")
     dims: dict[str, int] = {}
@@ -96,8 +97,9 @@ def save(
     path: Path, clause: Clause, call: Call, earlier: Sequence[Call] = (), port: str = ""
 ) -> None:
     tensors, settings = pack(call)
+    plain = not (earlier or call.op.followed)
     metadata = {
-        "format_version": str(WITH_EARLIER_VERSION if earlier else FORMAT_VERSION),
+        "format_version": str(FORMAT_VERSION if plain else LATEST_VERSION),
         "clause": clause.id,
         **({"port": port} if port else {}),
         "call": json.dumps(settings),
@@ -107,7 +109,7 @@ def save(
         own, settings = pack(each)
         tensors |= {f"earlier.{number}/{name}": tensor for name, tensor in own.items()}
         described.append({"op": each.op.name, "call": settings})
-    if earlier:
+    if not plain:
         metadata["earlier"] = json.dumps(described)
     if sum(tensor.nbytes for tensor in tensors.values()) > MOST_BYTES - 2**20:
         raise UsageError(f"it is over the limit of {MOST_BYTES >> 20} MiB")
@@ -118,7 +120,7 @@ def load(path: Path) -> tuple[Clause, Call, list[Call]]:
     """The clause, the failing call, and the calls to make before it."""
     tensors, metadata = files.read_tensors(path, MOST_BYTES)
     found = metadata.get("format_version")
-    version = FORMAT_VERSION if found == str(FORMAT_VERSION) else WITH_EARLIER_VERSION
+    version = FORMAT_VERSION if found == str(FORMAT_VERSION) else LATEST_VERSION
     files.check_version(path, "failure file", found, version)
     by_call: defaultdict[str, dict[str, Array]] = defaultdict(dict)
     for key, tensor in tensors.items():
@@ -126,14 +128,15 @@ def load(path: Path) -> tuple[Clause, Call, list[Call]]:
         by_call[prefix][name] = tensor
     try:
         clause = find_clause(metadata["clause"])
-        described = json.loads(metadata["earlier"]) if version == WITH_EARLIER_VERSION else []
+        described = json.loads(metadata["earlier"]) if version == LATEST_VERSION else []
         earlier = [
             unpack(find_op(str(each["op"])), by_call.pop(f"earlier.{number}"), each["call"])
             for number, each in enumerate(described)
         ]
         if stray := by_call.keys() - {""}:
             raise ValueError(f"it does not describe the call {min(stray)}")
-        return clause, unpack(clause.op, by_call[""], json.loads(metadata["call"])), earlier
+        call = unpack(clause.op, by_call[""], json.loads(metadata["call"]))
+        return call.op.clauses[clause.name], call, earlier
     except UsageError as error:
         raise UsageError(f"cannot use {path}: {error}") from None
     except (TypeError, KeyError, ValueError) as error:

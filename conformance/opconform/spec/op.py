@@ -27,7 +27,8 @@ MOST_ARRAYS = 8
 RESERVED_NAMES = {
     "abi", "alignment", "bits", "concurrent", "cuda", "dtype", "float", "from_bf16", "from_e4m3",
     "from_e5m2", "from_fp16", "last_error", "load", "max_width", "round", "self_check", "slow",
-    "store", "to_bf16", "to_e4m3", "to_e5m2", "to_fp16", "width_multiple",
+    "conventions", "limits", "store", "to_bf16", "to_e4m3", "to_e5m2", "to_fp16",
+    "width_multiple",
 }
 """These already mean something in a port: in Python, or in C after `opconform_`."""
 # fmt: on
@@ -73,6 +74,8 @@ class Clause:
     only: Callable[[Dtypes], bool] = lambda _: True
     tier: Tier = "kernel"
     repeats: int = 1
+    on_output_buffers: bool = False
+    """It does not apply to a port that returns its outputs."""
 
     @property
     def id(self) -> str:

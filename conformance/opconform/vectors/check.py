@@ -10,6 +10,7 @@ import numpy as np
 
 from opconform import files
 from opconform.errors import UsageError
+from opconform.explain import conventions
 from opconform.explain.diagnose import diagnose
 from opconform.judging.display import describe_call, describe_type
 from opconform.judging.oracle import Outputs
@@ -61,6 +62,7 @@ class Checker:
     def verdict(self, entry: Entry) -> Result:
         result = Result(entry.op, entry.clause, entry.dtypes, "not_run", reason=entry.reason)
         result.limits, path = self.manifest.limits, self.outputs / entry.file_name
+        result.conventions = self.manifest.conventions.get(entry.op, [])
         if any(line.covers(entry) for line in self.unsupported):
             result.status, result.reason = "unsupported", f"listed in {unsupported.FILE_NAME}"
             if path.exists():
@@ -74,6 +76,9 @@ class Checker:
             result.status, result.reason, result.kind = "failed", "", result.kind or "outputs"
         return result
 
+    def _calls(self, entry: Entry) -> list[Call]:
+        return entry.read_calls(self.vectors, self.manifest.conventions.get(entry.op, ()))
+
     def _pairs(self, entry: Entry, calls: list[Call]) -> list[tuple[Call, Outputs]]:
         path = self.outputs / entry.file_name
         if not path.exists():
@@ -85,7 +90,7 @@ class Checker:
         return [(call, outputs[str(number)]) for number, call in enumerate(calls)]
 
     def _judge(self, entry: Entry, result: Result) -> None:
-        calls = entry.read_calls(self.vectors)
+        calls = self._calls(entry)
         try:
             pairs = self._pairs(entry, calls)
         except UsageError as error:
@@ -99,6 +104,9 @@ class Checker:
                 if call.elements and (known := self._diagnose(entry, pairs[number])):
                     result.failure.append(known.about(call.dtypes))
                     result.diagnosis = known.key
+                if variant := next(conventions.explaining(pairs), None):
+                    again = conventions.declaration(variant, "vectors")
+                    result.failure += conventions.advice(variant, "this file's outputs", again)
                 return
 
     @np.errstate(all="ignore")
@@ -107,7 +115,7 @@ class Checker:
             ids = [failed.clause, *(f"{failed.op}.{name}" for name in diagnosis.tested_by)]
             for entry in self.manifest.entries:
                 if entry.file and entry.clause in ids and entry.dtypes == failed.dtypes:
-                    pairs = self._pairs(entry, entry.read_calls(self.vectors))
+                    pairs = self._pairs(entry, self._calls(entry))
                     yield from (pair for pair in pairs if pair[0].elements)
 
         with contextlib.suppress(UsageError):  # outputs that would confirm it cannot be read

@@ -91,5 +91,6 @@ def export(folder: Path, selection: Selection, limits: Limits, big: bool) -> Man
         entries.append(entry)
     ops, dtypes = list(selection.ops), list(selection.dtypes)
     manifest = Manifest(ops, dtypes, selection.profile, selection.seed, limits.declared(), entries)
+    manifest.conventions = selection.conventions
     manifest.write(folder)
     return manifest

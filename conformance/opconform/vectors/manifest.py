@@ -3,8 +3,8 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +44,12 @@ class Entry:
     def file_name(self) -> str:
         return f"{self.clause}-{label(self.dtypes)}.safetensors"
 
-    def read_calls(self, folder: Path) -> list[Call]:
+    def read_calls(self, folder: Path, conventions: Sequence[str] = ()) -> list[Call]:
         path = folder / self.file_name
         tensors = by_call(files.read_tensors(path, MOST_FILE_BYTES)[0])
-        settings = asdict(call_file.Settings(self.dtypes, Layout(), self.rules))
+        settings = asdict(
+            call_file.Settings(self.dtypes, Layout(), self.rules, None, (*conventions,))
+        )
         op = find_clause(self.clause).op
         try:
             return [call_file.unpack(op, tensors[str(n)], settings) for n in range(self.calls)]
@@ -75,9 +77,10 @@ class Manifest:
     dtypes: list[str]
     profile: str
     seed: int
-    limits: dict[str, int]
+    limits: dict[str, Any]
     entries: list[Entry]
     opconform: str = VERSION
+    conventions: dict[str, list[str]] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         arguments = {

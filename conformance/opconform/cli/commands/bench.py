@@ -114,7 +114,7 @@ def _times(
     from opconform.cli.bench.ceiling import copies  # imports Numba
 
     dims = (math.prod(shape),) if len(op.axes) == 1 else (*shape, 1)[: len(op.axes)]
-    if not port.limits.admits(dims[op.width_axis]):
+    if not port.limits.admits(op, dims):
         return {"status": "not_run", "reason": "beyond the port's LIMITS"}
     call = _repeatable(Draw(op, dtypes, dims, RandomSource(np.random.default_rng(0)), port.limits))
     arrays = [arg for arg in op.arrays if call[arg.name] is not None]

@@ -34,7 +34,9 @@ def main(given: Namespace) -> int:
         progress.add(result)
     progress.end_op()
     ops = list(dict.fromkeys(entry.op for entry in manifest.entries))
-    declaration = Declaration("vectors", ops, "from vectors", manifest.limits)
+    declaration = Declaration(
+        "vectors", ops, "from vectors", manifest.limits, conventions=manifest.conventions
+    )
     report = Report(name, declaration, manifest.seed, manifest.profile, progress.results)
     asked = Selection(manifest.ops, manifest.dtypes, manifest.profile, manifest.seed)
     code = run.conclude(report, asked)

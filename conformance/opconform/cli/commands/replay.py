@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from opconform.cli import options
@@ -14,17 +15,21 @@ from opconform.judging.violations import FATAL, NotJudgedError, violation_in
 from opconform.ports.port import Port
 from opconform.report.terminal import failure_text
 from opconform.spec import Call, call_file, label
+from opconform.spec.conventions import Conventions, joined, parse_options
 
 
 def configure(parser: ArgumentParser) -> None:
     options.add_spec(parser.add_argument)
     parser.add_argument("file", type=Path, help="a failure file from a run")
     options.add_port(parser.add_argument)
+    options.add_convention(parser.add_argument)
 
 
 def main(given: Namespace) -> int:
     clause, call, earlier = call_file.load(given.file)
     with Port.open(given.port, given.timeout) as port:
+        conventions = joined(port.declaration.conventions, parse_options(given.convention))
+        call, *earlier = (_following(each, conventions) for each in (call, *earlier))
         for each in (call, *earlier):
             _check_takes(port, each)
         try:
@@ -39,9 +44,17 @@ def main(given: Namespace) -> int:
             print("The file was saved for a port at another path, which may have other faults.")
         return 0
     result = Result(clause.op.name, clause.id, [fmt.name for fmt in call.dtypes], "failed")
-    result.failure = failure
+    result.failure, result.conventions = failure, [*call.op.followed]
     print(failure_text(result, given.port))
     return 1
+
+
+def _following(call: Call, conventions: Conventions) -> Call:
+    """What is now declared for its op replaces what the call was saved with."""
+    op = call.op.following(conventions.get(call.op.name, call.op.followed))
+    if any(arg.format(call.dtypes) != call.op.arg[arg.name].format(call.dtypes) for arg in op.args):
+        raise UsageError(f"the saved call has other dtypes than the conventions of {op} now give")
+    return replace(call, op=op)
 
 
 def _check_takes(port: Port, call: Call) -> None:
@@ -51,7 +64,7 @@ def _check_takes(port: Port, call: Call) -> None:
     if call.misuse and declaration.kind != "library":
         raise UsageError(f"the saved call is for library ports, and {port.name} is not one")
     aligned = not any(at % port.limits.alignment for at in call.layout.offsets.values())
-    if not (aligned and port.limits.admits(call.shape[call.op.width_axis])):
+    if not (aligned and port.limits.admits(call.op, call.shape)):
         raise UsageError(f"the saved input is beyond the LIMITS of {port.name}")
 
 

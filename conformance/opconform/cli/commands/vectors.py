@@ -1,12 +1,21 @@
 """Export the clauses' inputs as safetensors, to be run where there is no Python."""
 
+import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from opconform.cli import options
 from opconform.inputs.limits import Limits
 from opconform.report.terminal import command
 from opconform.vectors.export import export
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    return dict(json.loads(text))
+
+
+_json_object.__name__ = "JSON object"
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -17,11 +26,12 @@ def configure(parser: ArgumentParser) -> None:
     add("--big", action="store_true", help="add the large inputs, which take gigabytes")
     add("--width-multiple", type=int, metavar="N", help="make every width a multiple of N")
     add("--max-width", type=int, metavar="N", help="keep every width within N")
+    add("--limits", type=_json_object, default={}, metavar="JSON", help="as a port's LIMITS")
 
 
 def main(given: Namespace) -> int:
     asked = {"width_multiple": given.width_multiple, "max_width": given.max_width}
-    limits = Limits.parse({name: value for name, value in asked.items() if value is not None})
+    limits = Limits.parse(given.limits | {k: v for k, v in asked.items() if v is not None})
     entries = export(given.folder, options.selection(given), limits, given.big).entries
     sizes = [(given.folder / entry.file).stat().st_size for entry in entries if entry.file]
     calls = sum(entry.calls for entry in entries)

@@ -1,0 +1,102 @@
+"""Finds the conventions under which a port's wrong outputs would be right."""
+
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from opconform.judging.history import History, Step
+from opconform.judging.oracle import Outputs, judge
+from opconform.judging.properties import Property, Stop
+from opconform.judging.violations import FATAL, NotJudgedError, Violation, violation_in
+from opconform.spec import Call, Dtypes, Op
+
+_BY_CHANCE = 6
+"""A variant that explains fewer plain calls than this may fit a failure by chance."""
+
+
+def explaining(shown: Sequence[tuple[Call, Outputs]]) -> Iterator[Op]:
+    """The variants of the op that allow all these outputs, those with the fewest changes first."""
+    op = shown[0][0].op
+    names = [convention.name for convention in op.conventions if not convention.in_fp32]
+    for count in range(1, len(names) + 1):
+        for changed in itertools.combinations(names, count):
+            variant = op.following({*op.followed} ^ {*changed})
+            judged = (judge(replace(call, op=variant), outputs) for call, outputs in shown)
+            if not any(each.mismatch or each.unjudged for each in judged):
+                yield variant
+
+
+def named(variant: Op) -> str:
+    names = variant.followed
+    return f"convention{'s' * (len(names) > 1)} {' and '.join(names)}" if names else "default"
+
+
+def declaration(variant: Op, kind: str) -> str:
+    """What a port of this kind writes to be judged as this variant."""
+    names = variant.followed
+    if kind == "vectors":
+        return f"opconform vectors{f' --convention {variant}=' * bool(names)}{','.join(names)}"
+    listed = json.dumps({variant.name: names})
+    return f"OPCONFORM_CONVENTIONS({listed});" if kind == "c" else f"CONVENTIONS = {listed}"
+
+
+def advice(variant: Op, explained: str, how: str) -> list[str]:
+    sentences = [c.sentence for c in variant.conventions if c.name in variant.followed]
+    verb = "explain" if variant.followed[1:] else "explains"
+    return [f"The {named(variant)} {verb} {explained}.", *sentences, f"If that is meant: {how}"]
+
+
+class ConventionFinder:
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self._still_failing: dict[tuple[Op, Dtypes], tuple[str | None, int]] = {}
+
+    def advice(self, prop: Property, shown: Sequence[tuple[Call, Outputs]]) -> list[str]:
+        fitting: list[tuple[Op, str | None]] = []
+        for variant in explaining(shown):
+            if (key := (variant, prop.dtypes)) not in self._still_failing:
+                self._still_failing[key] = self._first_failing(prop, variant)
+            failing, passed = self._still_failing[key]
+            if failing != "formula" or passed >= _BY_CHANCE:
+                fitting.append((variant, failing))
+            if not failing:
+                break
+        if not fitting:
+            return []
+        variant, failing = min(fitting, key=lambda pair: pair[1] is not None)
+        explained = f"this failure, but {failing} would still fail" if failing else "every output"
+        return advice(variant, explained, declaration(variant, self.history.port.declaration.kind))
+
+    def _first_failing(self, prop: Property, variant: Op) -> tuple[str | None, int]:
+        """The first clause that the port fails as this variant, and after how many of its calls."""
+        returns = self.history.port.declaration.returns
+        clauses = sorted(variant.clauses.values(), key=lambda clause: clause.name != "formula")
+        for clause in clauses:
+            applies = clause.only(prop.dtypes) and not (returns and clause.on_output_buffers)
+            if clause.tier == "kernel" and applies:
+                calls, failed = self._try(replace(prop, clause=clause))
+                if failed:
+                    return clause.name, calls - 1
+        return None, 0
+
+    def _try(self, prop: Property) -> tuple[int, bool]:
+        step = Step(prop.clause.op, partial(prop.run, scores=[]), 0)
+        found: list[Violation] = []
+
+        def make(call: Call) -> Outputs:
+            outcome = self.history.port.call(call)
+            step.count += 1
+            try:
+                violation = violation_in(call, outcome)
+            except NotJudgedError:
+                violation = None
+            if violation:
+                found.append(violation)
+                raise Stop
+            return outcome.outputs
+
+        step.source(make)
+        self.history.record(step, any(violation.kind in FATAL for violation in found))
+        return step.count, bool(found)
