@@ -158,8 +158,12 @@ def add_rms_norm(x: Array, residual: Array, gamma: Array, eps: float, y: Array) 
 def erf(x: Array) -> Array:
     """NumPy has none. This is Abramowitz and Stegun's formula 7.1.26, which is 1.5e-7 off."""
     t = 1 / (1 + 0.3275911 * np.abs(x))
-    p = 0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429)))
-    signed: Array = np.copysign(1 - t * p * np.exp(-x * x), x)
+    tail = 1.061405429 * t
+    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        tail += coefficient
+        tail *= t
+    tail *= np.exp(-x * x)
+    signed: Array = np.copysign(1 - tail, x)
     return signed
 
 

@@ -1,4 +1,4 @@
-"""The reference kernels: plain loops, one element at a time."""
+"""The reference kernels: the formulas step by step in FP32, with each sum taken in order."""
 
 from refops.kernel_checks import checked
 from refops.prototypes import PARAMETERS

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from refops.dtypes import FLOATS, FLOATS_AND_INT8, FP8, Array, require
-from refops.scalar.support import f32, kernel
+from refops.scalar.support import each, f32, kernel, widen
 
 
 @kernel(FLOATS_AND_INT8)
@@ -19,7 +19,9 @@ def cast(src: Array, dst: Array) -> None:
 
 @kernel(FLOATS, y=FP8)
 def quantize_fp8(x: Array, scale: float, y: Array) -> None:
-    greatest, divisor = f32(ml_dtypes.finfo(y.dtype).max), f32(scale)
-    for i in np.ndindex(x.shape):
-        v = f32(x[i]) / divisor
-        y[i] = np.copysign(greatest, v) if abs(v) > greatest else v
+    greatest = f32(ml_dtypes.finfo(y.dtype).max)
+
+    def saturated(v: f32) -> f32:
+        return greatest if v > greatest else -greatest if v < -greatest else v
+
+    y[...] = each(saturated, widen(x) / f32(scale))

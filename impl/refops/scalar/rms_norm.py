@@ -5,15 +5,13 @@ from typing import Any
 import numpy as np
 
 from refops.dtypes import COMPUTE, FLOATS, FLOATS_AND_FP64, Array, DType, Matrix, Vector, require
-from refops.scalar.support import f32, kernel, widen
+from refops.scalar.support import dot, f32, kernel, widen
 
 
 def inverse_rms(x: Vector, eps: float, real: Any = f32) -> Any:
     """r = 1/√(Σx²/D + eps), with all arithmetic in the type `real`."""
-    squares = real(0)
-    for v in x:
-        squares += real(v) * real(v)
-    return 1 / np.sqrt(squares / real(len(x)) + real(eps))
+    x = x.astype(real)
+    return 1 / np.sqrt(dot(x, x) / real(len(x)) + real(eps))
 
 
 def _normalise(
@@ -26,10 +24,9 @@ def _normalise(
     one_plus_gamma: bool,
 ) -> None:
     """`row` is in FP32, and `dtype` is the one that it came from."""
-    r = inverse_rms(row, eps)
-    for j, (v, g) in enumerate(zip(row, widen(gamma), strict=True)):
-        normalised = f32(dtype.type(v * r)) if round_before_gamma else v * r
-        y[j] = normalised * (1 + g if one_plus_gamma else g)
+    normalised = row * inverse_rms(row, eps)
+    normalised = widen(normalised.astype(dtype)) if round_before_gamma else normalised
+    y[...] = normalised * (1 + widen(gamma) if one_plus_gamma else widen(gamma))
 
 
 @kernel(FLOATS)
@@ -57,11 +54,8 @@ def add_rms_norm(
     round_before_gamma: bool = False,
     one_plus_gamma: bool = False,
 ) -> None:
-    rows, width = x.shape
-    sums = np.empty(width, f32)
-    for i in range(rows):
-        for j in range(width):
-            residual[i, j] = sums[j] = f32(x[i, j]) + f32(residual[i, j])
+    for i in range(len(x)):
+        residual[i] = sums = widen(x[i]) + widen(residual[i])
         _normalise(sums, gamma, eps, y[i], x.dtype, round_before_gamma, one_plus_gamma)
 
 

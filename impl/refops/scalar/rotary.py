@@ -10,13 +10,11 @@ from refops.scalar.support import kernel, widen
 def rope(
     x: Array, cos: Matrix, sin: Matrix, positions: Vector, interleaved: bool, y: Array
 ) -> None:
-    tokens, heads, width = x.shape
     pairs = cos.shape[1]
-    for t, h in np.ndindex(tokens, heads):
-        row, out = widen(x[t, h]), y[t, h]
-        for i, (c, s) in enumerate(zip(cos[positions[t]], sin[positions[t]], strict=True)):
-            first, second = (2 * i, 2 * i + 1) if interleaved else (i, i + pairs)
-            a, b = row[first], row[second]
-            out[first], out[second] = a * c - b * s, b * c + a * s
-        for j in range(2 * pairs, width):
-            out[j] = x[t, h, j]
+    i = np.arange(pairs)
+    first, second = (2 * i, 2 * i + 1) if interleaved else (i, i + pairs)
+    for token, position in enumerate(positions):
+        heads, c, s = widen(x[token]), cos[position], sin[position]
+        a, b = heads[:, first], heads[:, second]
+        heads[:, first], heads[:, second] = a * c - b * s, b * c + a * s
+        y[token] = heads

@@ -6,9 +6,9 @@ more, to the array's dtype.
 
 import functools
 import inspect
-import operator
-from collections.abc import Callable, Collection, Iterable
-from typing import ParamSpec
+import math
+from collections.abc import Callable, Collection
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -19,22 +19,28 @@ f32 = np.float32
 
 
 def widen(array: Array) -> Array:
-    """A copy in FP32, for elements that are read more than once or that y may overwrite."""
+    """A copy in FP32, which a store into y cannot change."""
     return array.astype(f32)
 
 
-def total(terms: Iterable[f32]) -> f32:
-    """From the first to the last. The built-in `sum` is free to do better."""
-    return functools.reduce(operator.add, terms, f32(0))
+def total(terms: Array) -> Any:
+    """Along the last axis, from the first term to the last, which `np.sum` does not promise."""
+    return np.add.accumulate(terms, axis=-1).T[-1]
 
 
-def dot(a: Vector, b: Vector) -> f32:
-    return total(map(operator.mul, a, b))
+def dot(a: Vector, b: Array) -> Any:
+    """With the vector b, or with each row of the matrix b."""
+    return total(a * b)
 
 
 def exp(x: f32) -> f32:
-    """From FP64, since NumPy's FP32 function differs from one CPU to another."""
-    return f32(np.exp(float(x)))
+    return f32(math.exp(100 if x > 100 else x))  # e¹⁰⁰ is infinite in FP32, and raises nothing
+
+
+def each(formula: Callable[..., f32], *arrays: Array) -> Array:
+    """The formula at one element after another, of arrays of one shape, in FP32."""
+    results = map(formula, *(widen(array).flat for array in arrays))
+    return np.fromiter(results, f32).reshape(arrays[0].shape)
 
 
 def kernel(
