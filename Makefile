@@ -18,8 +18,10 @@ endif
 .NOTPARALLEL:
 
 # Verdicts in reports/results, coverage in reports/coverage.json, and the site in site/.
+# OP=name takes only that op, reports in reports/ops, and builds no site.
+OP =
 conformance: $(BASE)
-	$(RUN) pipeline
+	$(RUN) pipeline $(OP:%=--op %)
 
 # A test that needs PyTorch, JAX, ONNX Runtime or Chromium is skipped without it, and says so.
 # The site is built again, with the suite's own coverage.

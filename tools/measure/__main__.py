@@ -3,25 +3,16 @@
 import argparse
 import importlib
 import sys
-from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 
-import pytest
-
+from measure.calls import counted_calls
 from measure.cuda import CudaCounters
 from measure.instrument import nothing_run
 from measure.merge import PACKAGE
 from measure.python import PythonCounters
 from opconform.cli import options
-from opconform.judging.properties import Property
-from opconform.judging.runner import Runner
 from opconform.judging.selection import Selection
 from opconform.ports.port import Port
-from opconform.spec import Call
-
-FRONT_CLAUSES = ("formula", "empty", "aliasing")
-"""Beside its own clauses, those that take a library down paths of its own."""
 
 
 class Meter:
@@ -34,33 +25,19 @@ class Meter:
         self.coverage.add(self.cuda.take(), clause)
 
     def run_clauses(self, name: str, chosen: Selection) -> None:
-        """Makes the calls that the verdicts were given on, and does not judge them again."""
+        """Makes calls that the verdicts were given on, and does not judge them again."""
         with Port.in_process(importlib.import_module(name), name) as port:
             self.take()
             if port.declaration.unavailable:
                 print(f"{name} did not run: {port.declaration.unavailable}")
                 return
 
-            def make(call: Call) -> None:
-                outcome = port.call(call)
-                if outcome.raised == "exception":
-                    raise RuntimeError(f"{call.op.name} raised {outcome.message}")
-
-            for clause, properties in _properties(port, chosen):
-                for prop in properties:
-                    prop.run(make)
-                self.take(clause)
-
-
-def _properties(port: Port, chosen: Selection) -> Iterable[tuple[str, list[Property]]]:
-    runner, library = Runner(port, chosen), port.declaration.kind == "library"
-    found = defaultdict(list)
-    for clause, dtypes in runner.items:
-        prop = runner.property(clause, dtypes)
-        wanted = not library or clause.tier == "library" or clause.name in FRONT_CLAUSES
-        if wanted and prop.listed:
-            found[clause.id].append(prop)
-    return found.items()
+            for clause, calls in counted_calls(port, chosen):
+                for call in calls:
+                    outcome = port.call(call)
+                    if outcome.raised == "exception":
+                        raise RuntimeError(f"{call.op.name} raised {outcome.message}")
+                self.take(clause.id)
 
 
 def main() -> int:
@@ -74,7 +51,11 @@ def main() -> int:
     meter = Meter(given.root.resolve(), given.output.with_suffix(".gcov"), bool(given.tests))
     for name in given.port:
         meter.run_clauses(name, options.selection(given))
-    code = pytest.main(given.tests) if given.tests else 0
+    code = 0
+    if given.tests:
+        import pytest
+
+        code = pytest.main(given.tests)
     meter.take()
     meter.coverage.write(given.output)
     return code

@@ -12,14 +12,17 @@ PACKAGE = ROOT / "impl/refops"
 GROUPS = ("front", "scalar", "jit", "cuda")
 NEEDS_A_GPU = "cuda/gpu.py"
 SUFFIXES = (".py", ".cu", ".cuh", ".cpp", ".h")
-_FAMILIES = ("adaln", "cast", "elementwise", "rms_norm")
-KERNELS = (
-    "cuda/*.cu",
-    "cuda/*.cuh",
-    "jit/sweep.py",
-    *(f"{back_end}/{family}.py" for back_end in ("scalar", "jit") for family in _FAMILIES),
-)
-"""The files that the clauses must cover with no help from a unit test."""
+
+
+def kernels(root: Path = PACKAGE) -> list[str]:
+    """Patterns for the files that the clauses must cover with no help from a unit test.
+
+    A family of ops has a file of the same name in each back end.
+    """
+    families = {path.stem for each in ("scalar/*.py", "cuda/*.cu") for path in root.glob(each)}
+    own = sorted(families - {"__init__", "support"})
+    python = (f"{back_end}/{family}.py" for back_end in ("scalar", "jit") for family in own)
+    return ["cuda/*.cu", "cuda/*.cuh", "jit/sweep.py", *python]
 
 
 def merge(parts: Iterable[Path], root: Path = PACKAGE) -> Coverage:
@@ -45,6 +48,18 @@ def merge(parts: Iterable[Path], root: Path = PACKAGE) -> Coverage:
         if path.suffix != ".py":
             add_uncompiled(file, path.read_text("utf-8"))
     return report
+
+
+def entered(coverage: Coverage) -> Coverage:
+    """Only the kernels' functions that were called."""
+    found, patterns = Coverage(), kernels()
+    for name, file in coverage.files.items():
+        for function, calls in file.functions.items():
+            if calls and any(map(Path(name).match, patterns)):
+                found.files[name].group = file.group
+                found.files[name].functions[function] = calls
+                found.files[name].lines |= file.within(function).lines
+    return found
 
 
 def misses(coverage: Coverage, patterns: Iterable[str] = ("*",)) -> list[str]:

@@ -3,7 +3,6 @@
 from provenance import ROOT
 
 REPORTS = ROOT / "reports"
-RESULTS = REPORTS / "results"
 COVERAGE = REPORTS / "coverage.json"
 RUN = REPORTS / "conformance.json"
 """The stamp of the last run, how long each job took, and what went wrong."""

@@ -22,9 +22,8 @@ class Job:
     name: str
     arguments: Sequence[str | Path]
     """What follows `python -m`."""
-    variables: Mapping[str, str] = field(default_factory=dict)
-    after: str | None = None
-    """A job whose compiled code this one reuses."""
+    variables: Mapping[str, str | None] = field(default_factory=dict)
+    """None unsets one."""
     code: int | None = None
     seconds: float = 0.0
 
@@ -38,8 +37,7 @@ def run(jobs: Sequence[Job], logs: Path, cores: int) -> None:
     running: list[tuple[Job, subprocess.Popen[bytes], float]] = []
     try:
         while waiting or running:
-            unfinished = {job.name for job in jobs if job.code is None}
-            for job in [j for j in waiting if j.after not in unfinished][: cores - len(running)]:
+            for job in waiting[: cores - len(running)]:
                 waiting.remove(job)
                 running.append((job, _start(job, logs), time.monotonic()))
             time.sleep(0.1)
@@ -65,11 +63,12 @@ def _processor_time() -> float:
 
 def _start(job: Job, logs: Path) -> subprocess.Popen[bytes]:
     logs.mkdir(parents=True, exist_ok=True)
+    variables = {**os.environ, "PYTHONPATH": _PATH, **job.variables}
     with job.log(logs).open("wb") as log:
         return subprocess.Popen(
             [sys.executable, "-m", *job.arguments],
             cwd=ROOT,
-            env={**os.environ, "PYTHONPATH": _PATH, **job.variables},
+            env={name: value for name, value in variables.items() if value is not None},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -59,6 +59,8 @@ def summary() -> str:
         "",
         "The counts come from the clauses, which alone cover every kernel, and from unit tests of",
         "the code around the kernels. The CUDA sources are counted in the emulation, not on a GPU.",
+        "Each clause is counted on its listed inputs, in FP32 and in a few of an op's mixed",
+        "dtypes, and the scalar loops on the small ones. The judged builds have no counters.",
         "Each operand of `and` and `or` counts as two branches, in Python as in C.",
     ]
     return "\n".join(lines) + "\n"

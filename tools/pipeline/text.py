@@ -1,6 +1,6 @@
 """The tables that close a run, for a terminal or for Markdown."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from opconform.report.coverage.model import Coverage
 from opconform.report.results import Report
@@ -30,6 +30,15 @@ def coverage(measured: Coverage) -> Table:
 
 def not_measured(measured: Coverage) -> list[str]:
     return [f"Not measured: `{path}`; {why}." for path, why in measured.not_measured.items()]
+
+
+def reused(what: str, names: Sequence[str]) -> list[str]:
+    note = f"Reused from a run on the same sources: the {what} of {', '.join(names)}."
+    return [note] if names else []
+
+
+def outcome(problems: Sequence[str], seconds: int) -> str:
+    return f"{'FAILED' if problems else 'Passed'} in {seconds // 60} min {seconds % 60} s."
 
 
 def markdown(table: Table) -> list[str]:

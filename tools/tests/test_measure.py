@@ -15,7 +15,8 @@ from provenance import ROOT
 
 
 def python(folder, *arguments, **variables):
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tools"), **variables}
+    path = os.pathsep.join(str(ROOT / each) for each in ("tools", "impl", "conformance"))
+    environment = {**os.environ, "PYTHONPATH": path, **variables}
     done = subprocess.run(
         [sys.executable, "-m", *arguments], cwd=folder, env=environment, capture_output=True
     )

@@ -81,12 +81,12 @@ def settle(target, edits, folder, digest="one"):
 
 def test_each_fate_of_a_python_mutant(tmp_path):
     edits = {
-        ("scalar/elementwise.py", "v < f32(lo)", "v <= f32(lo)"): "killed",
-        ("scalar/elementwise.py", "if v < f32(lo)", "while v <= f32(lo)"): "killed",
+        ("scalar/elementwise.py", "v < low", "v <= low"): "killed",
+        ("scalar/elementwise.py", "if v < low", "while v <= low"): "killed",
         ("scalar/elementwise.py", "@kernel(FLOATS)", "@kernel(())"): "declined",
         ("scalar/elementwise.py", "@kernel(FLOATS)", "@kernel(FLOATS_AND_INT8)"): "unit_tested",
         ("scalar/elementwise.py", "@kernel(FLOATS)", "@kernel("): "not_built",
-        ("scalar/elementwise.py", "v < f32(lo)", "f32(lo) > v"): "survived",
+        ("scalar/elementwise.py", "v < low", "low > v"): "survived",
     }
     assert settle(SCALAR, edits, tmp_path) == list(edits.values())
 
@@ -103,8 +103,8 @@ def test_each_fate_of_a_cuda_mutant(tmp_path):
 
 
 def test_a_fate_stands_until_the_digest_changes(tmp_path):
-    wrong = ("scalar/elementwise.py", "v < f32(lo)", "v > f32(hi)")
-    harmless = ("scalar/elementwise.py", "v > f32(hi)", "v > f32(hi)")  # under the same name
+    wrong = ("scalar/elementwise.py", "v < low", "v > high")
+    harmless = ("scalar/elementwise.py", "v > high", "v > high")  # under the same name
     assert settle(SCALAR, [wrong], tmp_path) == ["killed"]
     assert settle(SCALAR, [harmless], tmp_path) == ["killed"]
     assert settle(SCALAR, [harmless], tmp_path, "two") == ["survived"]

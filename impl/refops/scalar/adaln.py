@@ -1,24 +1,30 @@
 """Ops that apply a vector to every row."""
 
-import numpy as np
+from itertools import product
 
 from refops.dtypes import FLOATS, Matrix, Vector
-from refops.scalar.support import f32, kernel
+from refops.scalar.support import kernel, widened
 
 
 @kernel(FLOATS)
 def add_row_bias_inplace(y: Matrix, bias: Vector) -> None:
-    for i, j in np.ndindex(y.shape):
-        y[i, j] = f32(y[i, j]) + f32(bias[j])
+    rows, width = y.shape
+    old, bias = widened(y, bias)
+    for i, j in product(range(rows), range(width)):
+        y[i, j] = old[i, j] + bias[j]
 
 
 @kernel(FLOATS)
 def modulate(x: Matrix, scale: Vector, shift: Vector, y: Matrix) -> None:
-    for i, j in np.ndindex(x.shape):
-        y[i, j] = f32(x[i, j]) * (1 + f32(scale[j])) + f32(shift[j])
+    rows, width = x.shape
+    x, scale, shift = widened(x, scale, shift)
+    for i, j in product(range(rows), range(width)):
+        y[i, j] = x[i, j] * (1 + scale[j]) + shift[j]
 
 
 @kernel(FLOATS)
 def broadcast_mul(x: Matrix, v: Vector, y: Matrix) -> None:
-    for i, j in np.ndindex(x.shape):
-        y[i, j] = f32(x[i, j]) * f32(v[j])
+    rows, width = x.shape
+    x, v = widened(x, v)
+    for i, j in product(range(rows), range(width)):
+        y[i, j] = x[i, j] * v[j]

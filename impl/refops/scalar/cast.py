@@ -3,7 +3,7 @@
 import numpy as np
 
 from refops.dtypes import FLOATS, FLOATS_AND_INT8, Array, require
-from refops.scalar.support import f32, kernel
+from refops.scalar.support import flat, kernel, widened
 
 
 @kernel(FLOATS_AND_INT8)
@@ -12,5 +12,6 @@ def cast(src: Array, dst: Array) -> None:
         np.copyto(dst, src)  # the bytes, so a NaN keeps its bits
     else:
         require(FLOATS, src.dtype, dst.dtype)
-        for i in np.ndindex(src.shape):
-            dst[i] = f32(src[i])
+        src, dst = flat(*widened(src), dst)
+        for i in range(src.size):
+            dst[i] = src[i]

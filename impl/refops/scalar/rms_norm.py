@@ -5,24 +5,26 @@ from typing import Any
 import numpy as np
 
 from refops.dtypes import COMPUTE, FLOATS, FLOATS_AND_FP64, Array, DType, Matrix, Vector, require
-from refops.scalar.support import f32, kernel
+from refops.scalar.support import f32, kernel, widened
 
 
-def inverse_rms(x: Vector, eps: float, real: Any = f32) -> Any:
-    """r = 1/√(Σx²/D + eps), with all arithmetic in the type `real`."""
+def inverse_rms(x: Vector, eps: float) -> Any:
+    """r = 1/√(Σx²/D + eps), with all arithmetic in the type of x."""
+    real = x.dtype.type
     squares = real(0)
     for v in x:
-        squares += real(v) * real(v)
+        squares += v * v
     return 1 / np.sqrt(squares / real(len(x)) + real(eps))
 
 
 @kernel(FLOATS)
 def rms_norm_forward(x: Matrix, gamma: Vector, eps: float, y: Matrix) -> None:
     rows, width = x.shape
+    x, gamma = widened(x, gamma)
     for i in range(rows):
         r = inverse_rms(x[i], eps)
         for j in range(width):
-            y[i, j] = f32(x[i, j]) * r * f32(gamma[j])
+            y[i, j] = x[i, j] * r * gamma[j]
 
 
 @kernel(FLOATS)
@@ -30,25 +32,27 @@ def rms_norm_backward(
     x: Matrix, gamma: Vector, dy: Matrix, eps: float, dx: Matrix, dgamma: Vector
 ) -> None:
     rows, width = x.shape
+    x, gamma, dy, old = widened(x, gamma, dy, dgamma)
     sums = np.zeros(width, f32)
     for i in range(rows):
         r = inverse_rms(x[i], eps)
         p = f32(0)
         for j in range(width):
-            p += f32(x[i, j]) * f32(dy[i, j]) * f32(gamma[j])
+            p += x[i, j] * dy[i, j] * gamma[j]
         c = r * r * p / f32(width)
         for j in range(width):
-            dx[i, j] = r * (f32(gamma[j]) * f32(dy[i, j]) - f32(x[i, j]) * c)
-            sums[j] += f32(dy[i, j]) * f32(x[i, j]) * r
+            dx[i, j] = r * (gamma[j] * dy[i, j] - x[i, j] * c)
+            sums[j] += dy[i, j] * x[i, j] * r
     for j in range(width):
-        dgamma[j] = f32(dgamma[j]) + sums[j]
+        dgamma[j] = old[j] + sums[j]
 
 
 @kernel(FLOATS)
 def rms_norm_vector(x: Vector, gamma: float, beta: float, eps: float, y: Vector) -> None:
+    x, gamma32, beta32 = x.astype(f32), f32(gamma), f32(beta)
     r = inverse_rms(x, eps)
     for i in range(len(x)):
-        y[i] = f32(x[i]) * r * f32(gamma) + f32(beta)
+        y[i] = x[i] * r * gamma32 + beta32
 
 
 @kernel(FLOATS_AND_FP64)
@@ -62,12 +66,13 @@ def rms_norm_strided(
     compute: DType,
 ) -> None:
     require(COMPUTE, compute)
-    real = compute.type
+    x, scale = widened(x, scale, real=compute)
+    bias = None if bias is None else bias.astype(compute)
     outer, inner, stride = x.shape
     for o, s in np.ndindex(outer, stride):
-        r = inverse_rms(x[o, :, s], eps, real)
+        r = inverse_rms(x[o, :, s], eps)
         if inv_rms is not None:
             inv_rms[o, s] = r
         for i in range(inner):
-            v = real(x[o, i, s]) * r * real(scale[i])
-            y[o, i, s] = v if bias is None else v + real(bias[i])
+            v = x[o, i, s] * r * scale[i]
+            y[o, i, s] = v if bias is None else v + bias[i]

@@ -1,19 +1,29 @@
 """What the scalar kernels share.
 
-Arithmetic on `f32` values rounds to FP32 at each step, and a store into an array rounds once
-more, to the array's dtype.
+A kernel first widens its inputs, which is exact. Arithmetic on `f32` values rounds to FP32 at each
+step, and a store into an array rounds once more, to the array's dtype.
 """
 
 import functools
 from collections.abc import Callable, Collection
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import numpy as np
 
-from refops.dtypes import DType, require
+from refops.dtypes import Array, DType, require
 
 P = ParamSpec("P")
 f32 = np.float32
+
+
+def widened(*arrays: Array, real: Any = f32) -> list[Array]:
+    """Copies in the type `real`. To convert each element as it is read takes most of the time."""
+    return [array.astype(real) for array in arrays]
+
+
+def flat(*arrays: Array) -> list[Array]:
+    """Views with one axis, since a kernel's arrays are contiguous."""
+    return [array.ravel() for array in arrays]
 
 
 def kernel(dtypes: Collection[DType]) -> Callable[[Callable[P, None]], Callable[P, None]]:
