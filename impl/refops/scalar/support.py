@@ -1,7 +1,7 @@
 """What the scalar kernels share.
 
-Arithmetic on `f32` values rounds to FP32 at each step, and a store into an array rounds once
-more, to the array's dtype.
+A kernel first widens its inputs, which is exact. Arithmetic on `f32` values rounds to FP32 at each
+step, and a store into an array rounds once more, to the array's dtype.
 """
 
 import functools
@@ -16,6 +16,11 @@ from refops.dtypes import Array, DType, Vector, require
 
 P = ParamSpec("P")
 f32 = np.float32
+
+
+def flat(*arrays: Array) -> list[Array]:
+    """Views with one axis, since a kernel's arrays are contiguous."""
+    return [array.ravel() for array in arrays]
 
 
 def widen(array: Array) -> Array:
