@@ -9,15 +9,15 @@ from opconform.inputs.draw import known_call
 from opconform.judging.display import describe_call, number, with_bits
 from opconform.judging.oracle import compare
 from opconform.numerics.double_double import leading
-from opconform.numerics.formats import BF16, FP16, FP32
+from opconform.numerics.formats import BF16, FP32
 from opconform.spec import Call, Dtypes, Op
 from sitegen.text import render
 
 
 def _shown(op: Op) -> list[Dtypes]:
-    """FP32 and a 16-bit dtype, or where the dtype is all that changes, FP32 to each of those."""
+    """FP32 and a 16-bit dtype, or for a conversion, FP32 to two narrower ones."""
     if len(op.type_names) == 2:
-        return [(FP32, FP16), (FP32, BF16)]
+        return [dtypes for dtypes in op.dtypes if dtypes[0] is FP32 and dtypes[1].size < 4][:2]
     return [next(dtypes for dtypes in op.dtypes if dtypes[0] is fmt) for fmt in (FP32, BF16)]
 
 

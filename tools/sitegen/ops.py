@@ -10,6 +10,7 @@ from opconform.report import accuracy, notation
 from opconform.report.typesetting import MathML
 from opconform.spec import Arg, Clause, Op, label
 from refops import scalar
+from refops.scalar import support
 from sitegen.example import example
 from sitegen.reports import Reports
 from sitegen.text import render
@@ -32,12 +33,18 @@ def _scope(clause: Clause) -> str:
 
 
 def reference_code(op: Op) -> str:
-    """The scalar kernel, after the functions of its file that it calls."""
-    code = inspect.getsource(sys.modules[getattr(scalar, op.name).__module__])
-    functions = {n.name: n for n in ast.parse(code).body if isinstance(n, ast.FunctionDef)}
-    used = {node.id for node in ast.walk(functions[op.name]) if isinstance(node, ast.Name)}
-    wanted = [node for name, node in functions.items() if name in used | {op.name}]
-    return "\n\n\n".join(ast.get_source_segment(code, node) or "" for node in wanted)
+    """The scalar kernel, after the functions that it calls."""
+    sources, used = {}, {}
+    for module in (support, sys.modules[getattr(scalar, op.name).__module__]):
+        for node in ast.parse(code := inspect.getsource(module)).body:
+            if isinstance(node, ast.FunctionDef):
+                sources[node.name] = ast.get_source_segment(code, node) or ""
+                names = (each for statement in node.body for each in ast.walk(statement))
+                used[node.name] = {each.id for each in names if isinstance(each, ast.Name)}
+    wanted = [op.name]
+    for name in wanted:
+        wanted += used[name] & sources.keys() - {*wanted}
+    return "\n\n\n".join(source for name, source in sources.items() if name in wanted)
 
 
 def page(op: Op, reports: Reports) -> str:
@@ -55,6 +62,7 @@ def page(op: Op, reports: Reports) -> str:
         faults=[fault for fault in FAULTS if fault.op == op.name],
         diagnoses=dict.fromkeys(each.sentence.format(dtype="16 bits") for each in op.diagnoses),
         equations=notation.equations(op, MathML()),
+        conventions=[(each, notation.changed_by(each, op, MathML())) for each in op.conventions],
         indices=notation.legend(op),
         accuracy=accuracy,
         scope=_scope,

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 
 from opconform.numerics.formats import TF32, Array, wide
-from opconform.numerics.formula import cancels, in_base_two, may_round_weights
+from opconform.numerics.formula import cancels, in_base_two, may_round_weights, rounded_once
 from opconform.ops.common import attention_clauses
 from opconform.ops.common import attention_inputs as inputs
 from opconform.ops.common.conventions import APPROXIMATE, TF32_OPERANDS
@@ -56,12 +56,12 @@ def formula(
         q, k, v = (may_truncate(each, TF32) for each in (q * scale / scale, k, v))
     elif round_scores and narrow:
         q = replace(rounded(q * scale) / scale, format=fmt)
-    scores = rounded(rounded(dot(q, k, "D")) * scale)
-    scores = in_base_two(scores if mask is None else rounded(scores + mask))
+    scores = rounded(rounded(dot(q, k, "D")) * scale).named("d")
+    scores = in_base_two(scores if mask is None else rounded(scores + mask)).named("b")
     if causal:
         last = position("Lq") if top_left else position("Lq") + size("Lk") - size("Lq")
         scores = where(position("Lk") <= last, scores, -math.inf)
-    scores = scores.named("s")
+    scores = rounded_once(scores).named("s")
     greatest = amax(scores, "Lk").named("m")
     weights = exp(rounded(scores - cancels(greatest)), approximate)
     if cut or narrow:

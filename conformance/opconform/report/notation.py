@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from opconform.numerics.formula import Term
 from opconform.report.typesetting import Rank, Text, Written
-from opconform.spec import Args, Dtypes, Op, label
+from opconform.spec import Args, Convention, Dtypes, Op, label
 
 _Indices: TypeAlias = Mapping[str, Written]
 _Sides: TypeAlias = tuple[str, str]
@@ -15,7 +15,6 @@ _Sides: TypeAlias = tuple[str, str]
 _COMPARISONS = {"greater": ">", "greater_equal": "≥", "less": "<", "less_equal": "≤", "equal": "="}
 _SUMS = {"add": "+", "subtract": "−", "shift": "−"}
 _FUNCTIONS = {"maximum": "max", "minimum": "min"}
-_FUNCTIONS |= {"approximate_exp": "exp", "approximate_tanh": "tanh"}
 
 
 class Equation(NamedTuple):
@@ -28,7 +27,7 @@ class Equation(NamedTuple):
 def index_letters(op: Op) -> dict[str, str]:
     """For each axis, a letter that means nothing else on the op's page."""
     taken = {*op.arg, *op.axes, *(term.name for term in op.steps)}
-    letters = itertools.chain("ijklmpst", (f"i{number}" for number in itertools.count(1)))
+    letters = itertools.chain("ijklmpstcz", (f"i{number}" for number in itertools.count(1)))
     return dict(zip(op.axes, (each for each in letters if each not in taken), strict=False))
 
 
@@ -43,16 +42,27 @@ def legend(op: Op) -> str:
 def equations(op: Op, script: Text) -> list[Equation]:
     """The named terms and then the outputs. One that varies is given for each of its cases."""
     cases = [{"": dtypes} | switches for dtypes in op.dtypes for switches in op.cases]
-    # A format is called T only if that says the same of every dtype.
-    for generic in (len(op.dtypes) > 1, False):
-        written = [_Writer(op, script, case[""], generic).equations(case) for case in cases]
-        if written == written[: len(op.cases)] * len(op.dtypes):
-            break
+    # A format is called T only if that saves equations.
+    written = min(
+        (
+            [_Writer(op, script, case[""], generic).equations(case) for case in cases]
+            for generic in (False, True)
+        ),
+        key=lambda each: len(_merged(each)),
+    )
     found = []
     for sides in _merged(written):
         holds = [case for case, each in zip(cases, written, strict=True) if sides in each]
         found.append(Equation(*sides, _condition(op, holds, cases)))
     return found
+
+
+def changed_by(convention: Convention, op: Op, script: Text) -> list[Equation]:
+    """The equations that read otherwise under it."""
+    plain = equations(op, script)
+    return [
+        each for each in equations(op.following([convention.name]), script) if each not in plain
+    ]
 
 
 def _merged(lists: Sequence[Sequence[_Sides]]) -> list[_Sides]:

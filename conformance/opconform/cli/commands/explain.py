@@ -34,16 +34,26 @@ def main(given: Namespace) -> int:
         print(_paragraph(f"{op.summary} {op.sentence * (op.sentence != op.summary)}"))
         print("", *_formula(op), sep="\n")
         if name in OPS:
-            print("", *_accuracy(op), sep="\n")
+            print("", *_accuracy(op), *_conventions(op), sep="\n")
         for clause in (clause for clause in clauses if clause.op is op):
             print(f"\n{clause.id}{_WHEN.get(clause.tier, '')}\n  {clause.sentence}")
         print()
     return 0
 
 
-def _formula(op: Op) -> Iterator[str]:
-    for left, right, condition in notation.equations(op, Text()):
+def _equations(equations: list[notation.Equation]) -> Iterator[str]:
+    for left, right, condition in equations:
         yield f"    {left} = {right}" + f"    ({condition})" * bool(condition)
+
+
+def _conventions(op: Op) -> Iterator[str]:
+    for convention in op.conventions:
+        yield "\n" + _paragraph(f"The convention {convention.name}: {convention.sentence}")
+        yield from _equations(notation.changed_by(convention, op, Text()))
+
+
+def _formula(op: Op) -> Iterator[str]:
+    yield from _equations(notation.equations(op, Text()))
     judged = "exactly, bit for bit" if op.exact else "within its error bound"
     yield "\n" + _paragraph(f"{notation.legend(op)} It is judged {judged}.")
 
