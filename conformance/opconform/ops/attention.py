@@ -52,10 +52,11 @@ def formula(
 
     group = (position("H") // (size("H") // size("G"))).named("g")
     k, v = take(k, "G", group), take(v, "G", group)
-    if cut:  # q may be scaled first
-        q, k, v = (may_truncate(each, TF32) for each in (q * scale / scale, k, v))
+    factor = where(equal(scale, 0), 1, scale).named("f")  # q may be scaled before it is rounded
+    if cut:
+        q, k, v = (may_truncate(each, TF32) for each in (q * factor / factor, k, v))
     elif round_scores and narrow:
-        q = replace(rounded(q * scale) / scale, format=fmt)
+        q = replace(rounded(q * factor) / factor, format=fmt)
     scores = rounded(rounded(dot(q, k, "D")) * scale).named("d")
     scores = in_base_two(scores if mask is None else rounded(scores + mask)).named("b")
     if causal:
