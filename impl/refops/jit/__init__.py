@@ -7,9 +7,11 @@ import numba
 
 from refops.jit import activations, adaln, elementwise, rms_norm
 from refops.jit.add_rms_norm import add_rms_norm as _add_rms_norm
+from refops.jit.attention import attention as _attention
 from refops.jit.cast import cast as _cast
 from refops.jit.cast import quantize_fp8 as _quantize_fp8
 from refops.jit.layer_norm import layer_norm as _layer_norm
+from refops.jit.linear import linear as _linear
 from refops.jit.rope import rope as _rope
 from refops.jit.shortcut import Shortcut
 from refops.jit.softmax import log_softmax as _log_softmax
@@ -48,6 +50,8 @@ gelu = _public(activations.gelu)
 gelu_tanh = _public(activations.gelu_tanh)
 silu_and_mul = _public(activations.silu_and_mul)
 rope = _public(_rope)
+linear = _public(_linear)
+attention = _public(_attention)
 quantize_fp8 = _public(_quantize_fp8)
 
 
