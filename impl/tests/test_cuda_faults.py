@@ -24,12 +24,16 @@ for _ in range(2):
     x[:] = 2.0 ** np.arange(shape[0])[:, None]
     if op == "rows":
         emulated.rms_norm_forward(x, np.ones(shape[1], np.float32), 0.0, y)
+    elif op == "linear":
+        emulated.linear(x, np.eye(shape[1], dtype=np.float32), None, y)
+        y /= x
     else:
         emulated.rms_norm_vector(x[0], 1.0, 0.0, 0.0, y[0])
     print("right" if (y == 1).all() else "wrong")
 """
 ROWS = ("rows", 16, 7, 2048)
 VECTOR = ("vector", 16, 1, 5000)
+LINEAR = ("linear", 16, 35, 70)
 
 
 @pytest.fixture
@@ -54,7 +58,7 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("arguments", [ROWS, ("rows", 17, 7, 2048), VECTOR])
+@pytest.mark.parametrize("arguments", [ROWS, ("rows", 17, 7, 2048), VECTOR, LINEAR])
 def test_the_kernels_as_they_are_pass_under_the_sanitizers(run, arguments):
     done = run(arguments, **sanitized_environment())
     assert (done.returncode, done.stdout.split(), done.stderr) == (0, ["right", "right"], "")
@@ -74,8 +78,9 @@ def test_the_kernels_as_they_are_pass_under_the_sanitizers(run, arguments):
             "misaligned address",
         ),
         (ROWS, ("reduce.cuh", "values[rank]", "values[rank + MAX_THREADS]"), "out of bounds"),
+        (LINEAR, ("matmul.cuh", "(row >= rows)", "(row > rows)"), "heap-buffer-overflow"),
     ],
-    ids=["overrun", "misaligned vector load", "overrun of shared memory"],
+    ids=["overrun", "misaligned vector load", "overrun of shared memory", "ragged tile"],
 )
 def test_the_sanitizers_catch(run, arguments, fault, report):
     done = run(arguments, fault, **sanitized_environment())
@@ -90,8 +95,16 @@ def test_the_sanitizers_catch(run, arguments, fault, report):
         (ROWS, ("reduce.cuh", "__syncthreads();\n", "")),
         (ROWS, ("reduce.cuh", "__syncthreads();  //", "//")),
         (VECTOR, ("rms_norm.cu", "cooperative_groups::this_grid().sync();", "")),
+        (LINEAR, ("matmul.cuh", "__syncthreads();  // The panels", "//")),
+        (LINEAR, ("matmul.cuh", "__syncthreads();  // They may", "//")),
     ],
-    ids=["before reading", "before overwriting", "across the grid"],
+    ids=[
+        "before reading",
+        "before overwriting",
+        "across the grid",
+        "before a product",
+        "after one",
+    ],
 )
 def test_a_removed_barrier_gives_a_wrong_result(run, arguments, fault, order):
     assert run(arguments, fault, REFOPS_WARP_ORDER=order).stdout.split() == ["wrong", "wrong"]

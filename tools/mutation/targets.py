@@ -115,7 +115,7 @@ def targets() -> list[Target]:
     scalar = sorted(file.stem for file in (ROOT / PACKAGE / "scalar").glob("*.py"))
     cuda = sorted((ROOT / PACKAGE / "cuda").glob("*.cu*"))
     dtype_tests = ["impl/tests/test_kernel_ports.py", "-k", "not (test_kernel_ports and jit)"]
-    cuda_tests = ["impl/tests/test_cuda_scratch.py"]
+    cuda_tests = ["impl/tests/test_cuda_scratch.py", "impl/tests/test_cuda_transformer.py"]
     front_tests = ["impl/tests/test_front.py", "impl/tests/test_jit_shortcut.py"]
     return [
         Cuda("CUDA", "refops.cuda.emulated", [f"cuda/{file.name}" for file in cuda], cuda_tests),

@@ -31,8 +31,8 @@ __device__ void attend(const Scoring<T>& scoring, Index top, Index left, Index w
                        const T* k, const T* v, T* y) {
   const int rows = extent(top, scoring.queries);
   // For each query: its greatest score so far, and Σ w and Σ w·v for w = exp(score − greatest).
-  // A lane's Σ w is over its own keys. The least finite number is above no score that has any
-  // weight, and unlike −∞ it can be subtracted from a masked one.
+  // A lane's Σ w is over its own keys. The greatest starts at the least finite number, which unlike
+  // −∞ can be subtracted from a masked score.
   Column greatest, totals = {}, sums[HELD] = {};
   for_own_rows(SIDE, [&](int r, int) { greatest[r] = -0x1.fffffep127f; });
 

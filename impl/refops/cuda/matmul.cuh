@@ -26,7 +26,8 @@ __device__ void for_own_rows(int rows, F body) {
 #pragma unroll
   for (int r = 0; r < OWN_ROWS; ++r) {
     const int row = r * WARPS + threadIdx.y;
-    if (row < rows) body(r, row);
+    if (row >= rows) break;
+    body(r, row);
   }
 }
 

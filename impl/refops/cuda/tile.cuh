@@ -116,8 +116,11 @@ struct Share {
   template <class F, class Values>
   __device__ void for_each(F f, const Values& values) const {
 #pragma unroll
-    for (int e = 0; e < ELEMENTS; ++e)
-      if (holds(e / N)) f(values[e]);
+    for (int p = 0; p < ELEMENTS / N; ++p)
+      if (holds(p)) {
+#pragma unroll
+        for (int k = 0; k < N; ++k) f(values[p * N + k]);
+      }
   }
 
   // array[i] = f(inputs[i]...). The inputs are already in registers, so array may be one of them.
