@@ -12,11 +12,14 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from threadpoolctl import ThreadpoolController
 
 Array = NDArray[Any]
 
 # Overflow, NaN and division by zero are results that the contract defines, not accidents.
 quiet = np.errstate(all="ignore")
+# The suite has a job on every core, where the threads of a matrix product would only spin.
+one_thread = ThreadpoolController().wrap(limits=1, user_api="blas")
 
 
 def widen(a: Array, compute: DTypeLike = np.float32) -> Array:
@@ -198,6 +201,7 @@ def rope(x: Array, cos: Array, sin: Array, positions: Array, interleaved: bool, 
 
 
 @quiet
+@one_thread
 def linear(x: Array, weight: Array, bias: Array | None, y: Array) -> None:
     if x.size == 0:
         return
@@ -206,6 +210,7 @@ def linear(x: Array, weight: Array, bias: Array | None, y: Array) -> None:
 
 
 @quiet
+@one_thread
 def attention(
     q: Array, k: Array, v: Array, mask: Array | None, scale: float, causal: bool, y: Array
 ) -> None:

@@ -28,7 +28,6 @@ def run(
 
     `with_shortcut` has checked the options.
     """
-    options = {name: True for name in options if options[name]} if options else options
     values = list(args)
     described: list[Description] = []
     for k in _TENSORS[op]:

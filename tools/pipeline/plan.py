@@ -22,6 +22,7 @@ PORTS = {
 MAY_NOT_RUN = "cuda"
 UNIT_TESTS = [
     "impl/tests/test_front.py",
+    "impl/tests/test_front_values.py",
     "impl/tests/test_kernel_ports.py",
     "impl/tests/test_kernel_checks.py",
     "impl/tests/test_jit_cache.py",
