@@ -42,7 +42,7 @@ def _rows(
             return
         for k in range(0, batch.rows, LANES):
             store(means, k, LANES, load(means, k, batch.rows - k) / width)
-        ahead = batch.stop - start
+        ahead = batch.to_next
         if not reduce_rows(
             1, operator.iadd, 0, _squared_deviation, (x,), (means,), batch, ahead, rs
         ):

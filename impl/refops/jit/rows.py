@@ -25,13 +25,14 @@ from refops.jit.simd import (
     element_each,
     load,
     load_each,
+    moved,
     padded,
     prefetch,
     repeat,
     store,
     unzip,
 )
-from refops.jit.sweep import Formula, look_ahead, sweep
+from refops.jit.sweep import FAR, SHORT, Formula, look_ahead, sweep
 
 NOTHING = {compute: np.empty(0, compute) for compute in COMPUTE}  # for an array that is left out
 BATCH = 2560  # the most elements in a batch of several rows
@@ -47,6 +48,7 @@ class Batch(NamedTuple):
     first_column: int
     width: int
     ahead: int  # as `sweep` takes it
+    to_next: int  # how far on the next batch lies, or 0 if the cache has no room for it
     notes: Memory  # at address 0, unless this is a piece of a row
 
 
@@ -57,7 +59,8 @@ def batch_at(
     columns = min(stop - start, width)
     rows = max(1, min(min(stop - start, BATCH) // width, _MOST_ROWS))
     ahead, first_column = look_ahead(y, x, size, rows * width), start if address(notes, 0) else 0
-    return Batch(start, start + rows * columns, rows, columns, first_column, width, ahead, notes)
+    stop, to_next = start + rows * columns, rows * width if width < FAR else 0
+    return Batch(start, stop, rows, columns, first_column, width, ahead, to_next, notes)
 
 
 @inline
@@ -69,11 +72,13 @@ def fold_lanes(combine: Formula, vectors: Memory, rows: int) -> None:
             v = combine(*unzip(v, v))
         store(vectors, 0, LANES, v)
         return
-    for _ in range(_HALVINGS):
-        rows = (rows + 1) >> 1
-        for k in range(0, rows * LANES, LANES):
-            v = combine(*unzip(load(vectors, 2 * k, LANES), load(vectors, 2 * k + LANES, LANES)))
-            store(vectors, k, LANES, v)
+    for row in range(0, rows, LANES):
+        queue = moved(vectors, row * LANES)  # a ring of LANES vectors, each for one row at first
+        for k in range(LANES - 1):
+            i = 2 * k % LANES * LANES
+            v = combine(*unzip(load(queue, i, LANES), load(queue, i + LANES, LANES)))
+            store(queue, k * LANES, LANES, v)
+        store(vectors, row, LANES, v)
 
 
 @inline
@@ -109,23 +114,23 @@ def reduce_rows(
     """
     is_piece, columns = address(batch.notes, 0), batch.columns
     if not is_piece or words_at(is_piece)[PASS] == number:
+        tail = columns & LANES - 1
         for k in range(batch.rows):
             i, given = batch.start + k * columns, element_each(per_row, k)
-            stop = i + columns
             even = odd = repeat(results, identity)  # two, so that neither waits for the other
-            while i + 2 * LANES <= stop:
+            for _ in range(columns // (2 * LANES)):
                 even = combine(term(*(load_each(inputs, i, LANES) + given)), even)
                 odd = combine(term(*(load_each(inputs, i + LANES, LANES) + given)), odd)
                 if ahead:
                     prefetch(inputs[0], i + ahead)
                     prefetch(inputs[0], i + ahead + LANES)
                 i += 2 * LANES
-            if i + LANES <= stop:
+            if columns & LANES:
                 even = combine(term(*(load_each(inputs, i, LANES) + given)), even)
                 i += LANES
-            if i < stop:
-                last = term(*(load_each(inputs, i, stop - i) + given))
-                odd = combine(padded(last, stop - i, identity), odd)
+            if tail:
+                last = term(*(load_each(inputs, i, tail) + given))
+                odd = combine(padded(last, tail, identity), odd)
             store(results, k * LANES, LANES, combine(even, odd))
         fold_lanes(combine, results, batch.rows)
     return not is_piece or bool(_share(number, combine, batch, results))
@@ -141,9 +146,26 @@ def write_rows(
     batch: Batch,
 ) -> None:
     """y[k,j] = formula(*inputs[k,j], *per_row[k], *vectors[j])"""
-    for k in range(batch.rows):
-        operands, i = element_each(per_row, k) + vectors, batch.start + k * batch.columns
-        sweep(formula, y, inputs, operands, i, batch.first_column, batch.columns, batch.ahead)
+    columns = batch.columns
+    if batch.width > SHORT:
+        for k in range(batch.rows):
+            operands, i = element_each(per_row, k) + vectors, batch.start + k * columns
+            sweep(formula, y, inputs, operands, i, batch.first_column, columns, batch.ahead)
+        return
+
+    def write(j: int, count: int) -> None:
+        """Narrow rows go column by column, so the vectors and the mask stay in registers."""
+        loaded = load_each(vectors, j, count)
+        for k in range(batch.rows):
+            i = batch.start + k * columns + j
+            operands = load_each(inputs, i, count) + element_each(per_row, k) + loaded
+            store(y, i, count, formula(*operands))
+
+    tail = columns & LANES - 1
+    for j in range(0, columns - tail, LANES):
+        write(j, LANES)
+    if tail:
+        write(columns - tail, tail)
 
 
 class RowKernel(Kernel):

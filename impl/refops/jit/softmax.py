@@ -59,7 +59,7 @@ def _rows(
         if not reduce_rows(0, maximum, -math.inf, itself, (x,), (), batch, 0, tops):
             return
         # Memory would be idle during the exponentials, so the next batch is fetched then.
-        inputs, ahead = (x, (kept, -start)), batch.stop - start
+        inputs, ahead = (x, (kept, -start)), batch.to_next
         if not reduce_rows(1, operator.iadd, 0, _exponential, inputs, (tops,), batch, ahead, sums):
             return
         for k in range(0, batch.rows, LANES):

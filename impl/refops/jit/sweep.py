@@ -18,9 +18,9 @@ from refops.jit.simd import (
 
 Formula = Callable[..., Lanes]
 
-_SHORT = 8 * LANES  # elements for which aligning costs more than it gains
+SHORT = 8 * LANES  # elements for which aligning costs more than it gains
 _STREAMED = 8 << 20  # bytes of output that, with the input, no cache is likely to keep
-_NEAR, _FAR = 1024, 65536  # elements ahead between which a prefetch is in time and is not evicted
+_NEAR, FAR = 1024, 65536  # elements ahead between which a prefetch is in time and is not evicted
 
 
 @inline
@@ -36,7 +36,7 @@ def look_ahead(y: Memory, x: Memory, size: int, distance: int) -> int:
     """
     if address(y, size) - address(y, 0) < _STREAMED or address(y, 0) == address(x, 0):
         return 0
-    return distance if _NEAR < distance < _FAR else _NEAR
+    return distance if _NEAR < distance < FAR else _NEAR
 
 
 @inline
@@ -59,7 +59,7 @@ def sweep(
         return formula(*(load_each(inputs, i + k, n) + load_each(vectors, j + k, n)))
 
     k = 0
-    if count > _SHORT:
+    if count > SHORT:
         k = lanes_to_boundary(y, i)
         if k:
             store(y, i, k, values(0, k))
@@ -73,8 +73,9 @@ def sweep(
         else:
             store(y, i + k, LANES, v)
         k += LANES
-    if k < count:
-        store(y, i + k, count - k, values(k, count - k))
+    tail = count - k & LANES - 1  # the mask tells LLVM that this is no whole vector
+    if tail:
+        store(y, i + k, tail, values(k, tail))
 
 
 @inline
