@@ -110,6 +110,11 @@ def _narrow_fp16_in_software(b: Builder, v: Value) -> Value:
     return b.trunc(b.or_(half, b.lshr(b.xor(bits, size), I32(16))), I16)
 
 
+def _narrow_to_flags(b: Builder, v: Value) -> Value:
+    """INT8 is computed only as 0 or 1. LLVM joins this to the comparison that gave them."""
+    return b.zext(b.fcmp_ordered(">", v, F32(0.0)), I8)
+
+
 def _fp8(dtype: DType) -> Format:
     """No op reads FP8. What lies past its greatest finite value becomes that value."""
     limits = ml_dtypes.finfo(dtype)
@@ -147,7 +152,7 @@ def formats_for(triple: str, features: str) -> dict[DType, Format]:
         BF16: Format(I16, F32, _widen_bf16, bf16),
         E4M3: _fp8(E4M3),
         E5M2: _fp8(E5M2),
-        INT8: Format(I8, F32, lambda b, v: b.sitofp(v, F32), lambda b, v: b.fptosi(v, I8)),
+        INT8: Format(I8, F32, lambda b, v: b.sitofp(v, F32), _narrow_to_flags),
     }
 
 

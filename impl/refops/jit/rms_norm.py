@@ -223,18 +223,25 @@ def _backward_rows(
     for j in range(0, width + LANES, LANES):
         store(sums, own + j, LANES, repeat(x, 0))
     rs, cs, batch = scratch(x), scratch(x), max(1, SCRATCH // max(width, LANES))
-    ahead = look_ahead(dx, x, size, batch * width)
+    ahead, tail = look_ahead(dx, x, size, batch * width), width & LANES - 1
+
+    def add_terms(squares: Lanes, p: Lanes, first: int, j: int, count: int) -> tuple[Lanes, Lanes]:
+        v, d = load_each((x, dy), first + j, count)
+        squares += v * v
+        p += v * d * load(gamma, j, count)
+        return squares, p
+
     while start < stop:
         rows = min(batch, (stop - start) // width)
         for k in range(rows):
             first = start + k * width
             squares = p = repeat(x, 0)
-            for j in range(0, width, LANES):
+            for j in range(0, width - tail, LANES):
                 if ahead:  # the sweep asks for x, so memory is kept busy in both passes
                     prefetch(dy, first + j + ahead)
-                v, d = load_each((x, dy), first + j, width - j)
-                squares += v * v
-                p += v * d * load(gamma, j, width - j)
+                squares, p = add_terms(squares, p, first, j, LANES)
+            if tail:
+                squares, p = add_terms(squares, p, first, width - tail, tail)
             store(rs, k * LANES, LANES, squares)
             store(cs, k * LANES, LANES, p)
         fold_lanes(operator.iadd, rs, rows)
