@@ -19,7 +19,7 @@ from mutation.targets import Target
 from opconform.judging.properties import Property
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Item, Selection
-from opconform.judging.violations import violation_in
+from opconform.judging.violations import NotJudgedError, Violation, violation_in
 from opconform.ports.executor import Executor
 from opconform.ports.port import Outcome, Port
 from opconform.ports.python import PythonKernels
@@ -74,6 +74,14 @@ def _fingerprint(outcome: Outcome) -> int:
     return hash((*outputs, how))
 
 
+def _violation(call: Call, outcome: Outcome) -> Violation | None:
+    """Elements that have no bound fail nothing, as in a run."""
+    try:
+        return violation_in(call, outcome)
+    except NotJudgedError:
+        return None
+
+
 def _spent() -> float:
     return os.times().children_user + os.times().children_system
 
@@ -121,7 +129,7 @@ class Trials:
             start = time.thread_time()
             outcome = self.port.call(call)
             seconds, entered = time.thread_time() - start, self.target.entered(call)
-            if violation := violation_in(call, outcome):
+            if violation := _violation(call, outcome):
                 why = violation.message
                 raise RuntimeError(f"the unchanged {self.target.port} fails {clause.id}: {why}")
             yield Step(clause, number, call, entered, _fingerprint(outcome), seconds)
@@ -192,7 +200,7 @@ class Trials:
             return "not_built"
         if _fingerprint(outcome) == step.fingerprint:
             return None
-        violation = violation_in(step.call, outcome)
+        violation = _violation(step.call, outcome)
         if violation and violation.refusal:
             verdict = Runner(port, self.selection).verdict(step.clause, step.call.dtypes)
             return "killed" if verdict.status == "failed" else "declined"
