@@ -53,7 +53,8 @@ class Tensor:
             self.array = np.empty(shape, dtype)
         else:
             with beside._array.device:
-                self.array = sys.modules["cupy"].empty(shape, dtype)
+                # CuPy allocates no FP8 array, but it makes a view of any dtype.
+                self.array = sys.modules["cupy"].empty(shape, f"u{dtype.itemsize}").view(dtype)
         return self._array
 
     def __reduce__(self) -> tuple[type["Tensor"], tuple[Any]]:

@@ -364,6 +364,11 @@ class DeviceArray:
     def __getattr__(self, name):
         return getattr(self.host, name)
 
+    def view(self, dtype):
+        viewed = DeviceArray(0, dtype, self.device.id)
+        viewed.host, viewed.data = self.host.view(dtype), self.data
+        return viewed
+
 
 class Device:
     current = 0

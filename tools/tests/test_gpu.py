@@ -35,7 +35,7 @@ def shell(tmp_path):
 @pytest.fixture
 def port(tmp_path, monkeypatch):
     """Writes a quick form of a port, which runs on the stand-in for CuPy."""
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("stand_ins")))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("stand_ins")), prepend=":")
 
     def write(module, more=""):
         lines = [f"from {module} import *", f"from {module} import self_check", "DEVICE = 'cuda'"]
@@ -56,6 +56,28 @@ def test_each_port_runs_on_device_arrays(shell, port, module):
     assert (outcome.status, outcome.failures) == ("passed", []), shell.output()
     assert outcome.counts["passed"] > 5
     assert (shell.folder / "unpooled").exists() == (module != "gpu.ports.front")
+
+
+ON_DEVICE = """
+import cupy, ml_dtypes, numpy as np, refops
+
+def tensor(values, dtype="float32"):
+    array = cupy.empty(np.shape(values), dtype)
+    array.set(values)
+    return refops.Tensor(array)
+
+y, codes = refops.Tensor(), refops.Tensor()
+cos, sin = tensor([[1], [0]]), tensor([[0], [1]])
+refops.rope(tensor([[[3, 500]]]), cos, sin, tensor([1], "int64"), True, y)
+refops.quantize_fp8(y, 1.0, codes, ml_dtypes.float8_e4m3fn)
+print(codes.array.dtype, *codes.array.host.astype(int).ravel())
+"""
+
+
+@pytest.mark.usefixtures("port")
+def test_the_front_takes_positions_and_makes_fp8_on_the_device():
+    done = subprocess.run([sys.executable, "-c", ON_DEVICE], capture_output=True, text=True)
+    assert done.stdout.split() == ["float8_e4m3fn", "-448", "3"], done.stderr
 
 
 def test_failures_are_listed_and_passes_only_counted(shell, port):

@@ -40,6 +40,12 @@ class ndarray:
     def reshape(self, *shape):
         return ndarray(self.host.reshape(*shape).shape, self.dtype, self.data)
 
+    def view(self, dtype):
+        return ndarray(self.host.view(dtype).shape, dtype, self.data)
+
+    def max(self):
+        return self.host.max()
+
     def copy(self):
         copied = empty(self.shape, self.dtype)
         copied.set(self.host)
@@ -53,6 +59,8 @@ class ndarray:
 
 
 def empty(shape, dtype):
+    if np.dtype(dtype).name.startswith("float8"):
+        raise ValueError(f"Unsupported dtype {dtype}")
     # With room to spare, so that the planted overrun harms nothing.
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize + 64
     return ndarray(shape, dtype, Pointer(np.zeros(size, np.uint8)))
