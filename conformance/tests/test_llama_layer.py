@@ -9,7 +9,6 @@ from opconform.cli.commands.init import examples
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("transformers")
-BACKEND = "scalar"
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +18,7 @@ def example():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_each_op_conforms_and_the_output_is_the_models(example, dtype):
-    ops, distances = example["compare"](dtype, BACKEND)
+    ops, distances = example["compare"](dtype)
     assert {op: len(shares) for op, shares in ops.bound_used.items()} == {
         "rms_norm_forward": 1,
         "linear": 7,
@@ -40,4 +39,4 @@ def test_an_op_that_is_wrong_stops_the_layer(example, monkeypatch):
     rope = refops.rope
     monkeypatch.setattr(refops, "rope", lambda **args: rope(**args | {"interleaved": True}))
     with pytest.raises(AssertionError, match=r"rope \[bf16\] does not conform"):
-        example["compare"](torch.bfloat16, BACKEND)
+        example["compare"](torch.bfloat16)

@@ -36,5 +36,4 @@ def _load(op: str, backend: str | None, device: str) -> SimpleNamespace:
         raise Error(f"{op}: backend {name!r} cannot run: {reason}") from reason
     if _DEVICES[name] != kind:
         raise Error(f"{op}: backend {name!r} cannot take arrays that are on {device}")
-    present = filter(vars(port).__contains__, PARAMETERS)
-    return SimpleNamespace(**{each: getattr(port, each).unchecked for each in present})
+    return SimpleNamespace(**{each: getattr(port, each).unchecked for each in PARAMETERS})

@@ -9,7 +9,7 @@ import pytest
 import refops.cuda
 from refops import Error, jit, prototypes, scalar
 from refops.cuda import emulated
-from refops.dtypes import FP32, FP64, INT8
+from refops.dtypes import E4M3, FP32, FP64, INT8, INT64
 from refops.kernel_checks import checked
 
 M, V = (2, 4), (4,)
@@ -36,13 +36,44 @@ CALLS = {
         "inv_rms": (2, 3),
         "compute": FP32,
     },
+    "softmax": {"x": M, "y": M},
+    "log_softmax": {"x": M, "y": M},
+    "layer_norm": {"x": M, "gamma": V, "beta": V, "eps": 0.5, "y": M},
+    "add_rms_norm": {"x": M, "residual": M, "gamma": V, "eps": 0.5, "y": M},
+    "gelu": {"x": M, "y": M},
+    "gelu_tanh": {"x": M, "y": M},
+    "silu_and_mul": {"gate": M, "up": M, "y": M},
+    "rope": {
+        "x": (2, 3, 4),
+        "cos": (3, 2),
+        "sin": (3, 2),
+        "positions": (2,),
+        "interleaved": False,
+        "y": (2, 3, 4),
+    },
+    "linear": {"x": M, "weight": (3, 4), "bias": (3,), "y": (2, 3)},
+    "attention": {
+        "q": (2, 3, 4),
+        "k": (2, 2, 4),
+        "v": (2, 2, 4),
+        "mask": (3, 2),
+        "scale": 0.5,
+        "causal": True,
+        "y": (2, 3, 4),
+    },
+    "quantize_fp8": {"x": M, "scale": 0.5, "y": M},
 }
-WRITTEN = {"y", "dst", "dx", "dgamma", "inv_rms"}
+DTYPES = {("threshold_u8", "y"): INT8, ("quantize_fp8", "y"): E4M3, ("rope", "positions"): INT64}
+OPTIONAL = {"bias": ("rms_norm_strided", "linear"), "inv_rms": CALLS, "mask": CALLS}
+WRITTEN = {"y", "dst", "dx", "dgamma", "inv_rms", "residual"}
 Y_MAY_BE_X = {
     *("mul_inplace", "div_inplace", "axpby_inplace"),
     *("modulate", "broadcast_mul", "rms_norm_forward"),
+    *("softmax", "log_softmax", "layer_norm", "add_rms_norm"),
+    *("gelu", "gelu_tanh", "silu_and_mul", "rope"),
 }
 ANY_RANK = {"clamp", "mul_inplace", "div_inplace", "axpby_inplace", "threshold_u8", "cast"}
+ANY_RANK |= {"gelu", "gelu_tanh", "silu_and_mul", "quantize_fp8"}
 
 each_op = pytest.mark.parametrize("op", CALLS)
 each_port = pytest.mark.parametrize("port", [scalar, jit, emulated], ids=lambda m: m.__name__)
@@ -60,8 +91,10 @@ def ramp(shape, dtype=FP32):
 
 
 def arguments(op):
-    call = {name: ramp(v) if isinstance(v, tuple) else v for name, v in CALLS[op].items()}
-    return call | {"y": ramp(M, INT8)} if op == "threshold_u8" else call
+    return {
+        name: ramp(v, DTYPES.get((op, name), FP32)) if isinstance(v, tuple) else v
+        for name, v in CALLS[op].items()
+    }
 
 
 def arrays(call):
@@ -93,10 +126,12 @@ def received(op, call):
 
 @pytest.mark.parametrize("port", [scalar, jit, emulated, refops.cuda], ids=lambda m: m.__name__)
 def test_a_module_has_every_op_with_the_parameters_of_its_prototype(port):
-    for op in CALLS:
-        names = inspect.getfullargspec(inspect.unwrap(getattr(port, op))).args
-        declared = [parameter.name for parameter in prototypes.PARAMETERS[op]]
-        assert [name for name in names if name != "self"] == declared == list(CALLS[op])
+    assert port.__all__ == list(CALLS)
+    for op, parameters in prototypes.PARAMETERS.items():
+        spec = inspect.getfullargspec(inspect.unwrap(getattr(port, op)))
+        names = [name for name in spec.args if name != "self"]
+        assert names == [parameter.name for parameter in parameters] == list(CALLS[op])
+        assert (spec.kwonlydefaults or {}) == dict.fromkeys(prototypes.OPTIONS.get(op, ()), False)
 
 
 @each_port
@@ -137,11 +172,14 @@ def test_an_array_with_gaps_or_unaligned(port, op):
 def test_an_argument_of_the_wrong_type(port, op):
     call = arguments(op)
     for name, array in arrays(call).items():
-        optional = op == "rms_norm_strided" and name in ("bias", "inv_rms")
+        optional = op in OPTIONAL.get(name, ())
         for other in array.tolist(), np.float32(1), refops.Tensor(array), 1 if optional else None:
             assert_refused(port, op, call | {name: other}, f"{name}: .* NumPy arrays", TypeError)
     for name in (name for name, value in call.items() if isinstance(value, float)):
         for other in "1", None, ramp(2):
+            assert_refused(port, op, call | {name: other}, f"{name} has type")
+    for name in (name for name, value in call.items() if isinstance(value, bool)):
+        for other in "no", None, 1, 1.0:
             assert_refused(port, op, call | {name: other}, f"{name} has type")
 
 
@@ -160,13 +198,19 @@ def test_only_an_input_may_be_read_only(port, op):
 @each_port
 @each_op
 def test_two_arrays_at_every_distance(port, op):
-    for pair in itertools.combinations(arrays(arguments(op)), 2):
+    first = next(iter(CALLS[op]))
+    names = [name for name in arrays(arguments(op)) if name != "positions"]  # its values matter
+    for pair in itertools.combinations(names, 2):
         for distance in range(-25, 26):
             call, memory = arguments(op), ramp(80)
             for name, start in zip(pair, (25, 25 + distance), strict=True):
                 was = call[name]
                 call[name] = memory[start:].view(was.dtype)[: was.size].reshape(was.shape)
-            in_place = op in Y_MAY_BE_X and set(pair) == {"x", "y"} and not distance
+            in_place = (
+                op in Y_MAY_BE_X
+                and set(pair) - {"y"} == {"x" if first == "y" else first}
+                and not distance
+            )
             if WRITTEN & set(pair) and np.shares_memory(*map(call.get, pair)) and not in_place:
                 assert_refused(port, op, call, "overlaps")
             else:
@@ -216,6 +260,33 @@ def test_arguments_may_be_named_but_not_left_out():
     assert_refused(scalar, "clamp", {"y": y[::2], "lo": 0, "hi": 1}, "copy y")
     with pytest.raises(TypeError, match="hi"):
         scalar.clamp(y, 0.0)
+
+
+@each_port
+def test_sizes_that_do_not_go_together(port):
+    tables = {"cos": ramp((3, 3)), "sin": ramp((3, 3))}
+    assert_refused(port, "rope", arguments("rope") | tables, "cos has shape")
+    groups = {"k": ramp((3, 2, 4)), "v": ramp((3, 2, 4))}
+    assert_refused(port, "attention", arguments("attention") | groups, "k has shape")
+
+
+@each_port
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [
+        ("rope", {"cos": (0, 2), "sin": (0, 2)}),
+        ("rope", {"cos": (3, 0), "sin": (3, 0)}),
+        ("linear", {"x": (2, 0), "weight": (3, 0)}),
+        ("attention", {"k": (0, 2, 4), "v": (0, 2, 4)}),
+        ("attention", {"k": (2, 0, 4), "v": (2, 0, 4), "mask": (3, 0)}),
+    ],
+)
+def test_an_empty_input_changes_nothing(port, op, shapes):
+    call = arguments(op) | {name: ramp(shape) for name, shape in shapes.items()}
+    call["y"] += 0.5
+    before = contents(call)
+    getattr(port, op)(*call.values())
+    assert contents(call) == before
 
 
 def test_a_mistyped_prototype_is_an_error():
