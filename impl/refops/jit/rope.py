@@ -66,5 +66,5 @@ def rope(
     require((FP32,), cos.dtype, sin.dtype)
     require((INT64,), positions.dtype)
     (_, heads, width), pairs = x.shape, cos.shape[1]
-    sizes = x.size if cos.size else 0, heads, width, pairs
+    sizes = x.size * bool(cos.size), heads, width, pairs  # with empty tables nothing is done
     _ROPE.run(x.dtype, width, *sizes, int(interleaved), y, x, cos, sin, positions)

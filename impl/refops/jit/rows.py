@@ -5,12 +5,12 @@ row to a lane. Threads share a lone row: each has a batch that is a piece of it,
 one pass for each reduction, in which the pieces leave notes of their results, and one to write.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from refops.dtypes import COMPUTE, FP32, Array, DType
+from refops.dtypes import COMPUTE, FLOATS, FP32, Array, DType
 from refops.jit.cache import inline
 from refops.jit.formats import LANES
 from refops.jit.kernel import Kernel
@@ -171,8 +171,16 @@ def write_rows(
 class RowKernel(Kernel):
     """Its body takes `size, notes, width, y, x` and more, and has so many reductions."""
 
-    def __init__(self, body: Callable[..., None], *rest: Any, reductions: int, cost: int = 1):
-        super().__init__(body, *rest, cost=cost)
+    def __init__(
+        self,
+        body: Callable[..., None],
+        formula: Formula,
+        dtypes: Collection[DType] = FLOATS,
+        *,
+        reductions: int,
+        cost: int = 1,
+    ) -> None:
+        super().__init__(body, formula, dtypes, cost)
         self._reductions = reductions
 
     def on_rows(self, key: Any, width: int, y: Array, *rest: Any, compute: DType = FP32) -> None:
