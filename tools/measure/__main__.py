@@ -3,8 +3,11 @@
 import argparse
 import importlib
 import sys
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
+from measure import conventions
 from measure.calls import counted_calls
 from measure.cuda import CudaCounters
 from measure.instrument import nothing_run
@@ -13,6 +16,7 @@ from measure.python import PythonCounters
 from opconform.cli import options
 from opconform.judging.selection import Selection
 from opconform.ports.port import Port
+from opconform.spec import Call, Clause
 
 
 class Meter:
@@ -26,18 +30,27 @@ class Meter:
 
     def run_clauses(self, name: str, chosen: Selection) -> None:
         """Makes calls that the verdicts were given on, and does not judge them again."""
-        with Port.in_process(importlib.import_module(name), name) as port:
+        module = importlib.import_module(name)
+        with Port.in_process(module, name) as port:
             self.take()
             if port.declaration.unavailable:
                 print(f"{name} did not run: {port.declaration.unavailable}")
                 return
+            self._count(port, counted_calls(port, chosen))
+        ops = [op for op in conventions.OPS if op in (chosen.ops or port.declaration.ops)]
+        for option in conventions.OPTIONS if ops and port.declaration.kind == "kernel" else ():
+            with Port.in_process(conventions.with_options(module, [option]), name) as port:
+                variant = replace(chosen, ops=ops).following(port.declaration.conventions)
+                calls = counted_calls(port, variant)
+                self._count(port, (each for each in calls if each[0].name == "formula"))
 
-            for clause, calls in counted_calls(port, chosen):
-                for call in calls:
-                    outcome = port.call(call)
-                    if outcome.raised == "exception":
-                        raise RuntimeError(f"{call.op.name} raised {outcome.message}")
-                self.take(clause.id)
+    def _count(self, port: Port, by_clause: Iterable[tuple[Clause, Iterable[Call]]]) -> None:
+        for clause, calls in by_clause:
+            for call in calls:
+                outcome = port.call(call)
+                if outcome.raised == "exception":
+                    raise RuntimeError(f"{call.op.name} raised {outcome.message}")
+            self.take(clause.id)
 
 
 def main() -> int:
