@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from types import ModuleType, SimpleNamespace
 
-
 OPS = ("rms_norm_forward", "add_rms_norm")
 OPTIONS = ("round_before_gamma", "one_plus_gamma")
 
