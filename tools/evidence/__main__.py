@@ -18,8 +18,10 @@ from catalogue import FAULTS, LEGAL, Fault
 from evidence import baseline, faults, legal, pins
 from opconform import files
 from opconform.judging.selection import Selection
+from opconform.judging.verdicts import Result
 from opconform.ops import OPS
 from opconform.ports.port import Port
+from opconform.spec import label
 from opconform.vectors.check import caught_by
 
 _EXTENT = ("faults", "fault_seeds", "legal_seeds", "thorough")
@@ -27,16 +29,15 @@ SOURCES = [*provenance.SUITE, "conformance/tests/catalogue"]
 
 
 def _faulty(op: str, pattern: str, seeds: int) -> list[dict[str, Any]]:
-    known, rows = faults.recorded_catches(), []
+    rows = []
     for fault in (f for f in FAULTS if f.op == op and re.search(pattern, f.name)):
         kind = fault.name.partition(".")[2]
-        likely = [known[fault.name]] if fault.name in known else []
-        likely += [clause for name, clause in known.items() if name.endswith(f".{kind}")]
+        likely = [pin["clause"] for name, pin in faults.PINS.items() if name.endswith(f".{kind}")]
         found = []
         for seed in range(seeds):
             found.append(failure := faults.first_failure(fault, seed, likely, explain=seed == 0))
             likely = [failure.clause, *likely] if failure else likely
-        rows.append(_row(fault, [f and f.clause for f in found], found[0] and found[0].diagnosis))
+        rows.append(_row(fault, found))
     print(
         f"{op}: {sum(all(row['caught_by']) for row in rows)} of {len(rows)} faults caught",
         flush=True,
@@ -44,14 +45,16 @@ def _faulty(op: str, pattern: str, seeds: int) -> list[dict[str, Any]]:
     return rows
 
 
-def _row(fault: Fault, caught: list[Any], diagnosis: Any) -> dict[str, Any]:
+def _row(fault: Fault, found: list[Result | None]) -> dict[str, Any]:
+    diagnosis = found[0].diagnosis if found[0] else None
     with faults.opened(fault) as port:
         by_vectors = caught_by(port, fault.op) is not None
     with faults.opened(fault) as port:
         by_allclose = baseline.fails(port, fault.op)
     return {
         **{key: getattr(fault, key) for key in ("name", "op", "group", "summary", "seen_in")},
-        "caught_by": caught,
+        "caught_by": [failure and failure.clause for failure in found],
+        "dtypes": found[0] and label(found[0].dtypes),
         "diagnosis": diagnosis,
         "misdiagnosed": diagnosis not in (None, *fault.explained_by),
         "vectors": by_vectors,

@@ -1,13 +1,11 @@
 """Finds the clause that catches each faulty port."""
 
 import contextlib
-import json
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import catalogue
-import provenance
 from catalogue import Fault
 from evidence import pins
 from opconform.explain.explainer import Explainer
@@ -19,8 +17,9 @@ from opconform.judging.verdicts import Result
 from opconform.judging.violations import Violation
 from opconform.ports.claims import CLAIMS
 from opconform.ports.port import Port
-from opconform.spec import Call
+from opconform.spec import Call, label
 
+PINS = pins.read()
 _ISOLATED = """import sys
 sys.path.append({folder!r})
 from catalogue import FAULTS
@@ -50,29 +49,22 @@ def opened(fault: Fault) -> Iterator[Port]:
             yield port
 
 
-def recorded_catches() -> dict[str, str]:
-    """The clause that caught each fault when the evidence was last made."""
-    paths = (
-        provenance.ROOT / "reports" / name for name in ("recorded/evidence.json", "evidence.json")
-    )
-    faults = [f for path in paths if path.exists() for f in json.loads(path.read_bytes())["faults"]]
-    caught = {fault["name"]: fault["caught_by"][0] for fault in faults if fault["caught_by"][0]}
-    return caught | {name: pin["clause"] for name, pin in pins.read().items()}
-
-
 def first_failure(
-    fault: Fault, seed: int, likely: Sequence[str], explain: bool = False
+    fault: Fault, seed: int, likely: Sequence[str] = (), explain: bool = False
 ) -> Result | None:
-    """`likely` holds ids of clauses, of this op or another, whose names are tried first."""
+    """`likely` holds ids of clauses, of this op or another, whose names are tried early."""
+    pin = PINS.get(fault.name, {})
+    likely = [pin["clause"], *likely] if pin else likely
     names = [] if fault.group == "state" else [each.partition(".")[2] for each in likely]
 
-    def order(item: Item) -> tuple[int, bool]:
-        clause, _ = item
+    def order(item: Item) -> tuple[int, bool, bool]:
+        clause, dtypes = item
         place = names.index(clause.name) if clause.name in names else len(names)
         group = "claims" if clause.tier in CLAIMS else clause.tier
-        return place, group != (fault.group if fault.group in ("library", "claims") else "kernel")
+        own_group = fault.group if fault.group in ("library", "claims") else "kernel"
+        return place, group != own_group, bool(names) and label(dtypes) != pin.get("dtypes")
 
-    explainer = _Unhurried if fault.name in pins.read() else Explainer
+    explainer = _Unhurried if pin.get("diagnosis") else Explainer
     with opened(fault) as port:
         selection = Selection([fault.op], seed=seed)
         runner = Runner(port, selection, explainer=explainer if explain else None)

@@ -3,11 +3,9 @@
 import pytest
 
 from catalogue import FAULTS, LEGAL
-from evidence import faults, legal, pins
+from evidence import faults, legal
 from opconform.judging.selection import Selection
 from opconform.ops import OPS
-
-RECORDED, PINNED = faults.recorded_catches(), pins.read()
 
 
 def in_group(value, name, group):
@@ -16,16 +14,15 @@ def in_group(value, name, group):
 
 @pytest.mark.parametrize("fault", [in_group(f, f.name, f"faulty_{f.op}") for f in FAULTS])
 def test_a_faulty_port_fails_and_keeps_its_diagnosis(fault):
-    likely = [RECORDED[fault.name]] if fault.name in RECORDED else []
-    failure = faults.first_failure(fault, 0, likely, explain=True)
+    failure, pin = faults.first_failure(fault, 0, explain=True), faults.PINS.get(fault.name, {})
     assert failure, fault.summary
     assert failure.diagnosis in (None, *fault.explained_by)
-    assert failure.diagnosis or fault.name not in PINNED, f"it had {PINNED[fault.name]}"
+    assert failure.diagnosis or not pin.get("diagnosis"), f"it had {pin}"
 
 
 def test_every_pin_is_of_a_fault_in_the_catalogue():
-    assert PINNED
-    assert set(PINNED) <= {fault.name for fault in FAULTS}
+    assert faults.PINS
+    assert set(faults.PINS) <= {fault.name for fault in FAULTS}
 
 
 @pytest.mark.parametrize("op", [in_group(op, op, f"legal_{op}") for op in OPS])

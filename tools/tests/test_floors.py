@@ -19,11 +19,12 @@ def test_a_lost_diagnosis_stays_pinned_until_it_is_unpinned(tmp_path):
     path, name = tmp_path / "pins.json", FAULTS[0].name
     path.write_text('[{"fault": "gone"}]')
     row = {"name": name, "caught_by": ["a.b"], "diagnosis": "why", "misdiagnosed": False}
+    row["dtypes"], pin = "fp16", {"fault": name, "clause": "a.b", "dtypes": "fp16"}
     assert pins.refresh([row], False, path) == []
     assert pins.refresh([row | {"diagnosis": None}], False, path) == [name]
-    assert pins.read(path) == {name: {"fault": name, "clause": "a.b", "diagnosis": "why"}}
+    assert pins.read(path) == {name: pin | {"diagnosis": "why"}}
     assert pins.refresh([row | {"diagnosis": None}], True, path) == []
-    assert pins.read(path) == {}
+    assert pins.read(path) == {name: pin | {"diagnosis": None}}
 
 
 @pytest.mark.parametrize(
