@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pytest
 
-from opconform.api.spot_check import in_domain
 from opconform.inputs.limits import Limits
+from opconform.judging.domain import in_domain
 from opconform.judging.oracle import compare, judge
 from opconform.judging.properties import Property
 from opconform.numerics.double_double import leading

@@ -170,7 +170,8 @@ def test_the_cheap_pass_agrees_on_a_long_exact_sum_whose_depth_is_given():
     for step, any_data in itertools.product((12, 200), (False, True)):
         rules = Rules(any_data=any_data, depth=30)
         call = call_of(lambda x: f.mean(x, "d"), "r", rules=rules, x=("rd", x))
-        assert judge(call, {"y": FP32.array([1 + step * FP32.u])}).wrong == (step > 30)
+        y = FP32.array([1 + step * FP32.u])
+        assert judge(call, {"y": y}).wrong == np.sum(~allowed(call, y).ok) == (step > 30)
 
 
 def rows(**inputs):

@@ -12,11 +12,11 @@ from opconform.errors import UsageError
 from opconform.explain.diagnose import diagnose
 from opconform.inputs.values import as_scalar, poison
 from opconform.judging.display import describe_mismatch, describe_type
+from opconform.judging.domain import in_domain
 from opconform.judging.oracle import judge
 from opconform.numerics.arrays import shares_memory, to_numpy
-from opconform.numerics.blocks import blocks
 from opconform.numerics.bounds import Rules
-from opconform.numerics.formats import FORMAT_OF, FORMATS, FP32, FP64, Array, Format, bits_of
+from opconform.numerics.formats import FORMAT_OF, FORMATS, FP32, FP64, Array, Format
 from opconform.numerics.fp_mode import default_mode
 from opconform.ops import find_op, unknown
 from opconform.spec import Arg, Args, Call, Dtypes, Op, Shape, label
@@ -64,23 +64,6 @@ def assert_conforms(op: Op | str, inputs: Any, outputs: Any, *, depth: int | Non
             " open, or a sum has more than 2¹⁸ terms and no depth is given."
         )
     return judgement.bound_utilisation
-
-
-def in_domain(call: Call) -> bool:
-    """Whether a bounded op's non-zero inputs all have the magnitudes that its bound assumes."""
-    op = call.op
-    for arg in () if op.exact else op.operands:
-        fmt = arg.format(call.dtypes)
-        if call[arg.name] is None or not fmt.precision:
-            continue
-        low = fmt.power_bits(min(max(arg.domain[0], fmt.emin - fmt.precision + 1), fmt.emax))
-        high = min(fmt.power_bits(max(arg.domain[1], fmt.emin)), fmt.max_bits)
-        bits = bits_of(np.atleast_1d(np.asarray(call[arg.name], fmt.dtype)))
-        for index in blocks(bits.shape):
-            size = bits[index] & (fmt.sign_bit - 1)
-            if size.max() > high or (size - 1).min() < low - 1:  # a zero wraps round
-                return False
-    return True
 
 
 def _named(what: str, args: Sequence[Arg], given: Any) -> Args:

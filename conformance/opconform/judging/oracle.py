@@ -2,14 +2,15 @@
 
 import math
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from opconform.numerics.blocks import Index, blocks
+from opconform.judging.domain import Domain
+from opconform.numerics.blocks import BLOCK, Index, blocks
 from opconform.numerics.bounds import Bounded, Bounds
 from opconform.numerics.double_double import DoubleDouble, each_part, leading
 from opconform.numerics.evaluation import Evaluation, Plain
@@ -56,9 +57,13 @@ class Judgement:
 
 
 def compare(
-    call: Call, outputs: Outputs, formula: Formula | None = None, detail: _Detail = "everything"
+    call: Call,
+    outputs: Outputs,
+    formula: Formula | None = None,
+    detail: _Detail = "everything",
+    wanted: Callable[[str, Index], bool] = lambda *_: True,
 ) -> Iterator[tuple[str, Block]]:
-    """Each block of each output. Floating-point warnings must be off while this runs.
+    """Each wanted block of each output. Floating-point warnings must be off while this runs.
 
     `formula` stands in for the op's own. Where the call repeats slices, so must the outputs.
     """
@@ -67,13 +72,13 @@ def compare(
             continue
         output, axes = outputs[name], call.op.arg[name].axes
         if source := name if not call.elements else _copied(call, term, name):
-            for index in blocks(output.shape):
+            for index in filter(partial(wanted, name), blocks(output.shape)):
                 bits = call[source][index]
                 yield name, Block(index, output[index], wide(bits), source=bits)
             continue
         evaluation = _evaluation(call, detail)
         lay_out = partial(evaluation.output_layout, axes=axes)
-        for index, found in evaluation.blocks(term, axes):
+        for index, found in evaluation.blocks(term, axes, partial(wanted, name)):
             if isinstance(found, Bounded):
                 found = evaluation.arithmetic.result(found)
                 value, unjudged = each_part(lay_out, found.value), lay_out(found.unjudged)
@@ -129,27 +134,50 @@ def judge(call: Call, outputs: Outputs, utilisation: bool = False) -> Judgement:
 
 
 def _judge_distinct(call: Call, outputs: Outputs, utilisation: bool) -> Judgement:
-    for detail in (*_shortcuts(call, outputs, utilisation), "everything"):
-        result = Judgement()
-        for name, block in compare(call, outputs, detail=detail):
-            if detail != "everything" and not _settled(call, block):
-                break
-            result.elements += block.output.size
-            if block.unjudged is not False:
-                result.unjudged += int(np.broadcast_to(block.unjudged, block.ok.shape).sum())
-            if not block.ok.all():
-                at = np.unravel_index(block.ok.argmin(), block.ok.shape)
-                result.wrong += block.ok.size - int(np.count_nonzero(block.ok))
-                result.mismatch = result.mismatch or _mismatch(name, block, at, block.index, at)
-            elif utilisation:
-                result.bound_utilisation = max(result.bound_utilisation, block.bound_utilisation())
-        else:
-            break
+    result = Judgement()
+    for name, block in _in_least_detail(call, outputs, _shortcuts(call, outputs, utilisation)):
+        result.elements += block.output.size
+        if block.unjudged is not False:
+            result.unjudged += int(np.broadcast_to(block.unjudged, block.ok.shape).sum())
+        if not block.ok.all():
+            at = np.unravel_index(block.ok.argmin(), block.ok.shape)
+            result.wrong += block.ok.size - int(np.count_nonzero(block.ok))
+            result.mismatch = result.mismatch or _mismatch(name, block, at, block.index, at)
+        elif utilisation:
+            result.bound_utilisation = max(result.bound_utilisation, block.bound_utilisation())
     return result
 
 
+def _in_least_detail(
+    call: Call, outputs: Outputs, shortcuts: tuple[_Detail, ...]
+) -> Iterator[tuple[str, Block]]:
+    """Each block once: those that a shortcut settles, and then the others in their order."""
+    settled: set[tuple[object, ...]] = set()
+    left = sum(output.size for output in outputs.values())
+    domain = Domain(call) if shortcuts and call.rules.any_data else None
+
+    def key(name: str, index: Index) -> tuple[object, ...]:
+        return name, *(part.start for part in index)
+
+    def unsettled(name: str, index: Index) -> bool:
+        return not settled or key(name, index) not in settled
+
+    def worth_trying(name: str, index: Index) -> bool:
+        return unsettled(name, index) and (domain is None or domain.covers(name, index))
+
+    for detail in shortcuts:
+        for name, block in compare(call, outputs, None, detail, worth_trying):
+            if _settled(call, block):
+                settled.add(key(name, block.index))
+                left -= block.output.size
+                yield name, block
+        if not left:
+            return
+    yield from compare(call, outputs, wanted=unsettled)
+
+
 def _shortcuts(call: Call, outputs: Outputs, utilisation: bool) -> tuple[_Detail, ...]:
-    if call.op.exact or call.rules.any_data or call.rules.exact_sums:
+    if call.op.exact or call.rules.exact_sums or (call.rules.any_data and call.elements <= BLOCK):
         return ()
     # A 16-bit result is nearly always the real value, rounded.
     narrow = all(output.itemsize < FP32.size for output in outputs.values())
@@ -159,13 +187,13 @@ def _shortcuts(call: Call, outputs: Outputs, utilisation: bool) -> tuple[_Detail
 
 def _settled(call: Call, block: Block) -> bool:
     """Whether a block that was judged with less than every detail is surely right."""
-    if np.any(block.unjudged) or not block.ok.all():
+    if (block.unjudged is not False and np.any(block.unjudged)) or not block.ok.all():
         return False
     if block.error is None:
         return bool(np.isfinite(block.got).all())
     # Where the compute type holds the value, it may be that no step can round.
     nearest = leading(block.value)
-    representable = rounded(nearest, call.op.compute(call.dtypes)) == nearest
+    representable = np.atleast_1d(nearest.astype(call.op.compute(call.dtypes).dtype) == nearest)
     if isinstance(block.value, DoubleDouble):
         representable &= block.value.lo == 0
     return not (

@@ -5,7 +5,7 @@ Every array here has all of the op's axes, with length 1 for those that it lacks
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -110,16 +110,20 @@ class Evaluation:
         self._memo: _Memo = {}
         self._long_reductions: dict[tuple[Any, ...], Any] = {}
 
-    def blocks(self, term: Term, axes: tuple[str, ...]) -> Iterator[tuple[Index, Any]]:
+    def blocks(
+        self, term: Term, axes: tuple[str, ...], wanted: Callable[[Index], bool] = lambda _: True
+    ) -> Iterator[tuple[Index, Any]]:
         """The term over an output with these axes. `output_layout` gives a result those axes."""
         shape = tuple(self.shape[self.axes.index(axis)] for axis in axes)
         if self._small:
-            yield whole(shape), self._real(term, self._whole, self._memo)
+            if wanted(whole(shape)):
+                yield whole(shape), self._real(term, self._whole, self._memo)
             return
         for index in blocks(shape, self._block_size(term)):
             block = dict(zip(self.axes, self._whole, strict=True))
             block.update(zip(axes, index, strict=True))
-            yield index, self._real(term, tuple(block.values()), {})
+            if wanted(index):
+                yield index, self._real(term, tuple(block.values()), {})
 
     def output_layout(self, values: Any, axes: tuple[str, ...]) -> Any:
         if axes == self.axes or not np.ndim(values):
