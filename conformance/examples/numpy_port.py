@@ -3,7 +3,8 @@
 Each function writes into its output arrays. Replace a body with a call to your own kernel, and
 delete the ops you do not have. Raise NotImplementedError for a dtype you do not support.
 
-Every op widens its inputs to FP32, and rounds once: in the assignment to `y[...]`.
+Every op widens its inputs to FP32, and rounds once: in the assignment to `y[...]`, or through
+`out=y`, which saves a temporary array.
 """
 
 from typing import Any
@@ -37,17 +38,17 @@ def clamp(y: Array, lo: float, hi: float) -> None:
 
 @quiet
 def mul_inplace(y: Array, x: Array) -> None:
-    y[...] = widen(y) * widen(x)
+    np.multiply(widen(y), widen(x), out=y)
 
 
 @quiet
 def div_inplace(y: Array, x: Array) -> None:
-    y[...] = widen(y) / widen(x)
+    np.divide(widen(y), widen(x), out=y)
 
 
 @quiet
 def axpby_inplace(y: Array, x: Array, a: float, b: float) -> None:
-    y[...] = a * widen(y) + b * widen(x)
+    np.add(a * widen(y), b * widen(x), out=y)
 
 
 @quiet
@@ -62,23 +63,23 @@ def cast(src: Array, dst: Array) -> None:
 
 @quiet
 def add_row_bias_inplace(y: Array, bias: Array) -> None:
-    y[...] = widen(y) + widen(bias)
+    np.add(widen(y), widen(bias), out=y)
 
 
 @quiet
 def modulate(x: Array, scale: Array, shift: Array, y: Array) -> None:
-    y[...] = widen(x) * (1 + widen(scale)) + widen(shift)
+    np.add(widen(x) * (1 + widen(scale)), widen(shift), out=y)
 
 
 @quiet
 def broadcast_mul(x: Array, v: Array, y: Array) -> None:
-    y[...] = widen(x) * widen(v)
+    np.multiply(widen(x), widen(v), out=y)
 
 
 @quiet
 def rms_norm_forward(x: Array, gamma: Array, eps: float, y: Array) -> None:
     x = widen(x)
-    y[...] = x * inverse_rms(x, eps, axis=1) * widen(gamma)
+    np.multiply(x * inverse_rms(x, eps, axis=1), widen(gamma), out=y)
 
 
 @quiet
@@ -91,7 +92,8 @@ def rms_norm_backward(
     r = inverse_rms(x, eps, axis=1)
     scaled_dy = widen(gamma) * dy
     p = np.sum(x * scaled_dy, axis=1, keepdims=True)
-    dx[...] = r * (scaled_dy - x * (r * r * p / x.shape[1]))
+    scaled_dy -= x * (r * r * p / x.shape[1])
+    np.multiply(r, scaled_dy, out=dx)
     dgamma[...] = widen(dgamma) + np.sum(dy * x * r, axis=0)
 
 

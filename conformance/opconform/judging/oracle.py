@@ -139,9 +139,9 @@ def _judge_distinct(call: Call, outputs: Outputs, utilisation: bool) -> Judgemen
         result.elements += block.output.size
         if block.unjudged is not False:
             result.unjudged += int(np.broadcast_to(block.unjudged, block.ok.shape).sum())
-        if not block.ok.all():
+        if wrong := block.ok.size - int(np.count_nonzero(block.ok)):
             at = np.unravel_index(block.ok.argmin(), block.ok.shape)
-            result.wrong += block.ok.size - int(np.count_nonzero(block.ok))
+            result.wrong += wrong
             result.mismatch = result.mismatch or _mismatch(name, block, at, block.index, at)
         elif utilisation:
             result.bound_utilisation = max(result.bound_utilisation, block.bound_utilisation())

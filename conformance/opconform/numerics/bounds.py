@@ -122,7 +122,7 @@ class Bounds:
     def constant(self, number: Any) -> Bounded:
         """u of a constant that the compute type does not hold."""
         result = self.argument(number)
-        if not np.array_equal(self.compute.dtype.type(number), leading(result.value)):
+        if np.count_nonzero(self.compute.dtype.type(number) != leading(result.value)):
             result.relative = self.u
         return result
 
@@ -249,7 +249,7 @@ class Bounds:
             along.reduce(np.logical_or, x.unjudged),
             magnitude,
             0,
-            along.sum((reach != 0) * count),
+            along.sum((reach != 0) * count) if np.ndim(count) else along.sum(reach != 0) * count,
             8 if term.operands[0].step == "exp" else x.roundings_per_term,
         )
 

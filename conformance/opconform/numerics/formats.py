@@ -75,7 +75,7 @@ class Format:
     def ulp(self, values: Array) -> Array:
         """The spacing of this format around each FP64 value."""
         binade: Array = (values.view(np.uint64) & _EXPONENT_FIELD).view(np.float64)
-        ulp: Array = np.minimum(np.maximum(binade, self.min_normal), 2.0**self.emax)
+        ulp: Array = binade.clip(self.min_normal, 2.0**self.emax)
         ulp *= 2 * self.u
         return ulp
 

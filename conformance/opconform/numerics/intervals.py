@@ -65,14 +65,15 @@ class Block:
         The spacing at the smaller magnitude is never more than that around the element.
         """
         nearest = leading(self.value)
-        gap = nearest - self.got
+        gap: Array = nearest - self.got
         if isinstance(self.value, DoubleDouble):
             gap += self.value.lo
-        if not self.fmt.precision:
-            return np.asarray(np.abs(gap))
-        return np.asarray(
-            np.abs(gap) - self.fmt.ulp(np.fmin(np.abs(self.got), np.abs(nearest))) / 2
-        )
+        np.abs(gap, out=gap)
+        if self.fmt.precision:
+            half = self.fmt.ulp(np.fmin(np.abs(self.got), np.abs(nearest)))
+            half *= 0.5
+            gap -= half
+        return gap
 
     @cached_property
     def ok(self) -> Array:
@@ -109,7 +110,9 @@ class Block:
         """The least fraction of the bound that admits every element of a block that passed."""
         if self.error is None:
             return 0.0
-        used = np.where(np.isinf(self.got), 0.0, np.divide(self.excess, self.error))
+        used = np.divide(self.excess, self.error)
+        if (infinite := np.isinf(self.got)).any():
+            used = np.where(infinite, 0.0, used)
         return min(float(np.fmax.reduce(used, axis=None, initial=0.0)), 1.0)
 
     def at(self, places: tuple[Array, ...], output: Array) -> "Block":

@@ -30,7 +30,7 @@ class Repeats:
 
     size: int
     pattern: Array
-    """Two periods of the slices that fill."""
+    """Two periods of the slices that fill, in a narrow type since many of these are kept."""
     singles: Array
     """The numbers of the single slices, which include the first and the last."""
     places: Array
@@ -45,7 +45,7 @@ class Repeats:
             parts = (slice(at.start + p.start, at.start + p.stop) for p in self._periods(at))
             return np.concatenate([self.slices(part) for part in parts])
         phase = at.start % _PERIOD
-        found: Array = self.pattern[phase : phase + at.stop - at.start].copy()
+        found: Array = self.pattern[phase : phase + at.stop - at.start].astype(np.intp)
         inside = slice(*self.places.searchsorted([at.start, at.stop]))
         found[self.places[inside] - at.start] = self.singles[inside]
         return found
@@ -55,14 +55,17 @@ class Repeats:
         return chunks(at.stop - at.start, _PERIOD)
 
 
+@functools.lru_cache(maxsize=2048)
 def seams(size: int) -> Array:
     """The positions on both sides of those where a first or last chunk, or a share, may begin."""
     powers = 2 ** np.arange(1, size.bit_length())
     starts = np.concatenate([powers, (size - 1) // powers * powers, size // np.arange(2, 5)])
-    return np.unique(np.concatenate([starts, starts - 1]).clip(0, size - 1))
+    found: Array = np.unique(np.concatenate([starts, starts - 1]).clip(0, size - 1))
+    found.flags.writeable = False
+    return found
 
 
-@functools.lru_cache(maxsize=512)
+@functools.lru_cache(maxsize=2048)
 def repeats(size: int, distinct: int, seed: int) -> Repeats:
     """`size` must be at least twice `distinct`, and that at least 6."""
     rng, period = np.random.default_rng([seed, size, distinct]), min(size, _PERIOD)
@@ -81,7 +84,8 @@ def repeats(size: int, distinct: int, seed: int) -> Repeats:
     counts += np.bincount(pattern[: size % period], minlength=distinct)
     counts -= np.bincount(pattern[places % period], minlength=distinct)
     counts[singles] = 1
-    return Repeats(size, np.tile(pattern, 1 + (size > period)), singles, places, counts, firsts)
+    periods = np.tile(pattern.astype(np.min_scalar_type(distinct)), 1 + (size > period))
+    return Repeats(size, periods, singles, places, counts, firsts)
 
 
 class Repeated:
