@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from native import build, opconform
+from native import build, only_clauses, opconform
 from opconform import files
 from opconform.cli import main
 from opconform.cli.commands import coverage
@@ -81,7 +81,8 @@ def test_a_waiver_covers_a_crash_only_if_it_says_so():
         ("raise NotImplementedError", "failed", "unsupported"),
     ],
 )
-def test_a_waived_wrong_value_hides_nothing_later_in_its_clause(later, status, kind):
+def test_a_waived_wrong_value_hides_nothing_later_in_its_clause(monkeypatch, later, status, kind):
+    only_clauses(monkeypatch, "nan")
     body = f"""if np.isnan(x).any():
         calls.append(0)
         if len(calls) == 3: {later}
@@ -232,7 +233,8 @@ def test_coverage_replaces_each_of_its_own_files_and_none_of_the_users(monkeypat
         path.unlink()
 
 
-def test_two_ports_keep_their_own_failure_files():
+def test_two_ports_keep_their_own_failure_files(monkeypatch):
+    only_clauses(monkeypatch, "formula", "nan")
     plain = "reports/failures/mul_inplace.nan-fp32.safetensors"
     saved = []
     for port in ("port.py", "other.py", "./port.py"):

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
+from native import only_clauses
 from opconform.cli import main
 from opconform.judging.properties import Property
 from opconform.ops import CLAUSES
@@ -92,7 +93,8 @@ def test_a_right_port_passes_whatever_it_prints(run, monkeypatch):
         ("raise NotImplementedError", "though it takes other inputs"),
     ],
 )
-def test_a_port_that_misbehaves_fails_that_clause_and_the_run_goes_on(run, act, said):
+def test_a_port_that_misbehaves_fails_that_clause_and_the_run_goes_on(run, monkeypatch, act, said):
+    only_clauses(monkeypatch, "formula", "empty", "stateless")
     timeout = "3" if "sleep" in act else "60"
     assert run(f"if not y.size:\n    {act}", "--timeout", timeout) == {"empty"}
     assert run.code == 1
@@ -114,13 +116,14 @@ def test_a_read_outside_an_array_is_caught_though_it_changes_nothing(run, place)
 
 
 def test_a_scalar_reaches_the_port_with_its_sign_even_if_it_is_nan(run):
-    header = "def clamp(y, lo, hi):\n    assert not (lo != lo and np.signbit(lo))"
+    header = "SLOW = True\ndef clamp(y, lo, hi):\n    assert not (lo != lo and np.signbit(lo))"
     run("pass", "--op", "clamp", header=f"{header}\n    y[y < lo] = lo\n    y[y > hi] = hi")
     assert [r.clause for r in run.results.values() if r.status == "failed"] == ["clamp.nan_bound"]
 
 
 def test_a_fault_that_shows_once_is_a_failure_with_its_input(run):
-    assert len(run("calls.append(0)\nif len(calls) == 5: return", header="calls = []")) == 1
+    body = "calls.append(0)\nif len(calls) == 5: return"
+    assert len(run(body, header="SLOW, calls = True, []")) == 1
     assert "state kept between calls" in run.out
     assert run.results["formula"].failure_file
 
@@ -137,7 +140,8 @@ def test_an_unsupported_dtype_is_no_verdict(run):
     assert (run.code, statuses(run)) == (2, {"unsupported"})
 
 
-def test_a_port_cannot_pass_by_taking_only_the_easy_inputs(run):
+def test_a_port_cannot_pass_by_taking_only_the_easy_inputs(run, monkeypatch):
+    only_clauses(monkeypatch, "formula", "empty", "wide_rows")
     assert "formula" in run("if y.shape[1] % 8: raise NotImplementedError")
     assert "formula" in run("if y.shape[1] < 30_000: raise NotImplementedError", header="")
     assert statuses(run) == {"passed", "failed"}
@@ -160,7 +164,7 @@ def test_a_slow_port_is_spared_the_large_shapes_and_says_so(run):
 
 def test_large_is_not_run_where_memory_is_short(run, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: type("", (), {"available": 2**30}))
-    run("pass", "--large", header="")
+    run("pass", "--large")
     assert run.results["float_indices"].status == "passed"
     assert run.results["index_width"].status == "not_run"
     assert "20 GiB" in run.results["index_width"].reason
@@ -168,7 +172,7 @@ def test_large_is_not_run_where_memory_is_short(run, monkeypatch):
 
 def test_a_port_that_runs_out_of_memory_on_a_large_call_is_not_run(run, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: type("", (), {"available": 2**30}))
-    assert run("if y.size > 2**24: raise MemoryError", "--large", header="") == set()
+    assert run("if y.size > 2**24: raise MemoryError", "--large") == set()
     assert run.results["float_indices"].status == "not_run"
 
 
@@ -216,7 +220,8 @@ def test_a_report_that_cannot_be_written_is_refused_before_the_run(run):
     assert (run.code, run.out) == (2, "")
 
 
-def test_a_waiver_file_as_windows_saves_it(run, tmp_path):
+def test_a_waiver_file_as_windows_saves_it(run, monkeypatch, tmp_path):
+    only_clauses(monkeypatch, "formula", "nan", "subnormals")
     text = "\ufeff# ours\r\n\r\n *.Subnormals [FP32, bf16] : flushed \r\nmul_inplace.nan: none\r\n"
     (tmp_path / "w.txt").write_bytes(text.encode())
     assert run(FLUSH) == {"subnormals"}

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from opconform import cli
+from opconform.judging.selection import Selection
 from opconform.ports import header
 
 HERE = Path(__file__).parent
@@ -44,3 +45,13 @@ def judged(*args):
         result["clause"].partition(".")[2] for result in run.results if result["status"] == status
     }
     return run
+
+
+def only_clauses(monkeypatch, *names):
+    """Keeps the runs in this process to the clauses of these names."""
+    items = Selection.items
+
+    def chosen(*arguments, **options):
+        return [item for item in items(*arguments, **options) if item[0].name in names]
+
+    monkeypatch.setattr(Selection, "items", chosen)
