@@ -5,7 +5,7 @@ Every array here has all of the op's axes, with length 1 for those that it lacks
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -123,19 +123,23 @@ class Evaluation:
         self._memo: _Memo = {}
         self._long_reductions: dict[tuple[Any, ...], Any] = {}
 
-    def blocks(self, term: Term, axes: tuple[str, ...]) -> Iterator[tuple[Index, Any]]:
+    def blocks(
+        self, term: Term, axes: tuple[str, ...], wanted: Callable[[Index], bool] = lambda _: True
+    ) -> Iterator[tuple[Index, Any]]:
         """The term over an output with these axes. `output_layout` gives a result those axes."""
         shape = tuple(self.shape[self.axes.index(axis)] for axis in axes)
         spans, indivisible, has_dot = _plan(term)
         self._most = _DOT_BLOCK if has_dot else BLOCK
         if max(map(self._elements, spans)) <= self._most:
-            yield whole(shape), self._real(term, self._whole, self._memo)
+            if wanted(whole(shape)):
+                yield whole(shape), self._real(term, self._whole, self._memo)
             return
         inner = max(map(self._elements, indivisible), default=1)
         for index in blocks(shape, max(self._most // inner, shape[-1] if has_dot else 1)):
             block = dict(zip(self.axes, self._whole, strict=True))
             block.update(zip(axes, index, strict=True))
-            yield index, self._real(term, tuple(block.values()), {})
+            if wanted(index):
+                yield index, self._real(term, tuple(block.values()), {})
 
     def output_layout(self, values: Any, axes: tuple[str, ...]) -> Any:
         if axes == self.axes or not np.ndim(values):
