@@ -123,7 +123,7 @@ class Bounds:
     def constant(self, number: Any) -> Bounded:
         """u of a constant that the compute type does not hold."""
         result = self.argument(number)
-        if not np.array_equal(self.compute.dtype.type(number), leading(result.value)):
+        if np.count_nonzero(self.compute.dtype.type(number) != leading(result.value)):
             result.relative = self.u
         return result
 
