@@ -13,7 +13,7 @@ import numpy as np
 
 from opconform.inputs import shapes
 from opconform.inputs.limits import Limits
-from opconform.judging.violations import NotJudgedError, Violation
+from opconform.judging.violations import Violation
 from opconform.numerics.formats import wide
 from opconform.spec import Args, Call
 
@@ -56,10 +56,7 @@ class Shrinker:
             return False
         if not self.limits.admits(call.sizes[call.op.width]):  # which `relate` may have changed
             return False
-        try:
-            violation = self.check(call)
-        except NotJudgedError:
-            return False
+        violation = self.check(call)
         if violation is None or violation.kind != self.violation.kind:
             return False
         self.call, self.violation = call, violation

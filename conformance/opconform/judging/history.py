@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from opconform.judging.properties import Check, Stop
-from opconform.judging.violations import FATAL, Violation, violation_in
+from opconform.judging.violations import FATAL, NotJudgedError, Violation, violation_in
 from opconform.ports.port import Outcome, Port
 from opconform.spec import Call, Op
 
@@ -61,7 +61,10 @@ class History:
         self.record(step, fatal=False)
 
     def check(self, call: Call) -> Violation | None:
-        return violation_in(call, self.call(call))
+        try:
+            return violation_in(call, self.call(call))
+        except NotJudgedError:  # no element is known to be wrong
+            return None
 
     def restart(self) -> None:
         self.port.restart()

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -19,7 +19,14 @@ from opconform.judging.oracle import Outputs
 from opconform.judging.properties import Case, Check, Property, Stop
 from opconform.judging.selection import Item, Selection
 from opconform.judging.verdicts import Cause, Result
-from opconform.judging.violations import FATAL, REFUSALS, NotJudgedError, Violation, violation_in
+from opconform.judging.violations import (
+    FATAL,
+    REFUSALS,
+    NotJudgedError,
+    Unjudged,
+    Violation,
+    violation_in,
+)
 from opconform.numerics.fp_mode import default_mode
 from opconform.ops import OPS
 from opconform.ports.port import Port
@@ -41,8 +48,7 @@ class _Trial:
     calls: int = 0
     failure: Failure | None = None
     """The one that stopped them, or else the first."""
-    partly_judged: int = 0
-    not_judged: int = 0
+    unjudged: Unjudged = field(default_factory=Unjudged)
 
 
 class Runner:
@@ -117,8 +123,8 @@ class Runner:
             result.cause, result.reason = "memory", f"memory ran short: {said}"
         elif failure:
             self._fail(prop, failure, result)
-        elif trial.not_judged == trial.calls:
-            result.cause, result.reason = "unjudged", "the formula gives no result for its inputs"
+        elif trial.unjudged.wholly == trial.calls:
+            result.cause, result.reason = "unjudged", trial.unjudged.note(trial.calls)
         else:
             result.status, result.reason = "passed", _what_was_left_out(prop, trial, bool(aligned))
 
@@ -174,8 +180,7 @@ class Runner:
             try:
                 violation = violation_in(call, outcome)
             except NotJudgedError as error:
-                trial.partly_judged += error.in_part
-                trial.not_judged += not error.in_part
+                trial.unjudged.add(error)
                 violation = None
             stop = stop_at(violation)
             if violation and (stop or not trial.failure):
@@ -261,10 +266,10 @@ def hung_reason(hung: set[str]) -> str:
 
 
 def _what_was_left_out(prop: Property, trial: _Trial, aligned: bool) -> str:
-    unjudged = trial.partly_judged + trial.not_judged
+    unjudged = trial.unjudged.note(trial.calls)
     notes = {
         f"{prop.left_out} of its inputs are {_why_left_out(prop)}": prop.left_out,
-        f"in {unjudged} of its calls the formula gives no result for some elements": unjudged,
+        unjudged: unjudged,
         f"its arrays were aligned to {prop.limits.alignment} bytes, as the port needs": aligned,
     }
     return "; ".join(note for note, applies in notes.items() if applies)

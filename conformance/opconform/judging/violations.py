@@ -33,6 +33,25 @@ class NotJudgedError(Exception):
         self.in_part = judgement.unjudged < judgement.elements
 
 
+@dataclass
+class Unjudged:
+    """Counts the calls of a clause in which nothing was wrong, but not everything was judged."""
+
+    in_part: int = 0
+    wholly: int = 0
+
+    def add(self, error: NotJudgedError) -> None:
+        self.in_part += error.in_part
+        self.wholly += not error.in_part
+
+    def note(self, calls: int) -> str:
+        if self.wholly == calls:
+            return "the formula gives no result for its inputs"
+        count = self.in_part + self.wholly
+        text = f"in {count} of its calls the formula gives no result for some elements"
+        return text if count else ""
+
+
 def violation_in(call: Call, outcome: Outcome) -> Violation | None:
     misuse = call.misuse
     if outcome.raised in FATAL:

@@ -160,7 +160,7 @@ def remarks(report: Report) -> list[str]:
     if absent:
         lines.append(f"Not implemented, so not run: {', '.join(absent)}.")
     if partly := sum(bool(r.reason) for r in report.results if r.status == "passed"):
-        lines.append(f"{partly} passed without their largest inputs; the JSON says why.")
+        lines.append(f"{partly} passed only in part; the JSON says what was left out, and why.")
     return [*lines, *report.declaration.notes, *report.notes]
 
 

@@ -15,7 +15,7 @@ from opconform.judging.display import describe_call, describe_type
 from opconform.judging.oracle import Outputs
 from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Result
-from opconform.judging.violations import violation_in, wrong_value
+from opconform.judging.violations import NotJudgedError, Unjudged, violation_in, wrong_value
 from opconform.ports.port import Port
 from opconform.spec import Call, Diagnosis
 from opconform.vectors import unsupported
@@ -91,8 +91,14 @@ class Checker:
         except UsageError as error:
             result.failure = [str(error)]
             return
+        unjudged = Unjudged()
         for number, (call, outputs) in enumerate(pairs):
-            if violation := wrong_value(call, outputs):
+            try:
+                violation = wrong_value(call, outputs)
+            except NotJudgedError as error:
+                unjudged.add(error)
+                continue
+            if violation:
                 place = f"This is call {number} of {self.vectors / entry.file_name}."
                 result.kind = violation.kind
                 result.failure = [*describe_call(call), violation.message, place]
@@ -100,6 +106,9 @@ class Checker:
                     result.failure.append(known.about(call.dtypes))
                     result.diagnosis = known.key
                 return
+        result.reason = "; ".join(filter(None, [entry.reason, unjudged.note(len(pairs))]))
+        if unjudged.wholly == len(pairs):
+            result.status, result.cause = "not_run", "unjudged"
 
     @np.errstate(all="ignore")
     def _diagnose(self, failed: Entry, seen: tuple[Call, Outputs]) -> Diagnosis | None:
@@ -130,7 +139,10 @@ def caught_by(port: Port, op: str, seed: int = 0) -> str | None:
     for entry, calls in _default_cases(op, seed):
         for call in calls:
             outcome = replace(port.call(call), trespass=None, changed=[], moved=[])
-            violation = violation_in(call, outcome)
+            try:
+                violation = violation_in(call, outcome)
+            except NotJudgedError:
+                violation = None
             refused = bool(violation and violation.refusal)
             # unsupported.txt can excuse whole dtypes, and nothing less.
             if call.elements and refusals.setdefault(tuple(entry.dtypes), refused) != refused:

@@ -14,6 +14,7 @@ from opconform.vectors.manifest import FORMAT_VERSION, MOST_FILE_BYTES, Entry, M
 
 SMALL = 2112
 """Elements. Without --big, a clause keeps its calls up to this size and its one largest."""
+_HEADER_BYTES = 2**20
 
 
 def _untestable(prop: Property) -> str:
@@ -33,6 +34,16 @@ def _is_wanted(prop: Property, call: Call) -> bool:
     return call.elements <= SMALL or call.shape in prop.own_shapes
 
 
+def _within_one_file(prop: Property, calls: list[Call]) -> list[Call]:
+    """Drops the largest calls. The user's own shapes stay, so that one too large is an error."""
+    room, kept = MOST_FILE_BYTES - _HEADER_BYTES, []
+    for call in sorted(calls, key=lambda call: call.shape not in prop.own_shapes):
+        room -= sum(tensor.nbytes for tensor in call_file.pack(call)[0].values())
+        if room >= 0 or call.shape in prop.own_shapes:
+            kept.append(call)
+    return sorted(kept, key=lambda call: call.elements)
+
+
 def _calls(prop: Property, big: bool) -> tuple[list[Call], str]:
     """Smallest first, and a reason if any is left out."""
     if reason := _untestable(prop):
@@ -45,7 +56,11 @@ def _calls(prop: Property, big: bool) -> tuple[list[Call], str]:
     left_out = prop.left_out + len(calls) - len(kept)
     why = "beyond the port's LIMITS" if big else "large (opconform vectors --big adds them)"
     some = f"{left_out} of " if kept else ""
-    return kept, f"{some}its inputs are {why}" if left_out else ""
+    reasons = [f"{some}its inputs are {why}"] * bool(left_out)
+    fitting = _within_one_file(prop, kept)
+    if dropped := len(kept) - len(fitting):
+        reasons.append(f"{dropped} of its inputs do not fit in {MOST_FILE_BYTES >> 20} MiB")
+    return fitting, "; ".join(reasons)
 
 
 def cases(
@@ -67,7 +82,7 @@ def _write(folder: Path, entry: Entry, calls: list[Call]) -> None:
         for number, call in enumerate(calls)
         for name, tensor in call_file.pack(call)[0].items()
     }
-    if sum(tensor.nbytes for tensor in tensors.values()) > MOST_FILE_BYTES - 2**20:
+    if sum(tensor.nbytes for tensor in tensors.values()) > MOST_FILE_BYTES - _HEADER_BYTES:
         raise UsageError(f"{entry.file_name} would be over {MOST_FILE_BYTES >> 20} MiB")
     entry.rules = calls[0].rules
     if any(call.rules != entry.rules for call in calls):

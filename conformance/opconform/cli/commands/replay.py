@@ -10,7 +10,7 @@ from opconform.explain.reproduce import tries
 from opconform.judging.display import describe_call, describe_earlier
 from opconform.judging.failure_files import FailureFiles
 from opconform.judging.verdicts import Result
-from opconform.judging.violations import FATAL, NotJudgedError, violation_in
+from opconform.judging.violations import FATAL, NotJudgedError, Unjudged, violation_in
 from opconform.ports.port import Port
 from opconform.report.terminal import failure_text
 from opconform.spec import Call, call_file, label
@@ -27,14 +27,15 @@ def main(given: Namespace) -> int:
     with Port.open(given.port, given.timeout) as port:
         for each in (call, *earlier):
             _check_takes(port, each)
-        try:
-            failure = _first_failure(port, call, earlier)
-        except NotJudgedError as error:
-            raise UsageError(str(error)) from None
+        failure = _first_failure(port, call, earlier, unjudged := Unjudged())
     if failure is None:
+        if unjudged.wholly:
+            raise UsageError("the formula gives no result for the saved input")
         after = f", after {len(earlier)} earlier call{'s' * (len(earlier) > 1)}" * bool(earlier)
         times = f"{tries(call)} times{after}"
         print(f"PASSED {clause.id} [{label(call.dtypes)}] on the saved input, {times}")
+        if unjudged.in_part:
+            print("The formula gives no result for some of its elements, which were not judged.")
         if not FailureFiles(given.file.parent, given.port).owns(given.file):
             print("The file was saved for a port at another path, which may have other faults.")
         return 0
@@ -55,13 +56,20 @@ def _check_takes(port: Port, call: Call) -> None:
         raise UsageError(f"the saved input is beyond the LIMITS of {port.name}")
 
 
-def _first_failure(port: Port, call: Call, earlier: Sequence[Call]) -> list[str] | None:
+def _first_failure(
+    port: Port, call: Call, earlier: Sequence[Call], unjudged: Unjudged
+) -> list[str] | None:
     """The earlier calls are not judged, but one that ends the process takes the state with it."""
     for each in earlier:
         if (outcome := port.call(each)).raised in FATAL:
             return [*describe_call(each), f"in this earlier {each.op}, the port {outcome.message}"]
     for passed in range(tries(call)):
-        if found := violation_in(call, port.call(call)):
+        try:
+            found = violation_in(call, port.call(call))
+        except NotJudgedError as error:
+            unjudged.add(error)
+            continue
+        if found:
             late = [f"It passed {passed} time{'s' * (passed > 1)} first."] * bool(passed)
             return [*describe_call(call), found.message, *describe_earlier(earlier, call), *late]
     return None
