@@ -122,3 +122,18 @@ def test_a_limit_on_an_enclosing_cgroup_counts(monkeypatch, line, folder, names)
     monkeypatch.setattr(memory, "_OWN_CGROUPS", Path("own"))
     monkeypatch.setattr(memory, "_CGROUPS", Path())
     assert reason_not_run("float_indices").endswith("and 0.0156 GiB is free")
+
+
+def test_a_failure_stands_if_memory_runs_short_while_alignment_is_ruled_out(monkeypatch):
+    Path("port.py").write_text(PORT + "    y += 1\n")
+    call = Port.call
+
+    def short_for_alignment(port, made):
+        if made.layout.offsets:
+            raise MemoryError
+        return call(port, made)
+
+    monkeypatch.setattr(Port, "call", short_for_alignment)
+    with Port.open("port.py") as port:
+        result = Runner(port, Selection()).verdict(CLAUSES["threshold_u8.in_bounds"], (FP16,))
+    assert result.status == "failed"

@@ -140,10 +140,13 @@ class Runner:
         if prop.clause is own or not (layout.edge or layout.shift):
             return None
         limits = prop.limits
-        while self._run(replace(prop, clause=own, limits=limits), bool).failure:
-            if limits.alignment == MOST_ALIGNMENT:
-                return None
-            limits = replace(limits, alignment=max(2 * limits.alignment, 4))
+        try:
+            while self._run(replace(prop, clause=own, limits=limits), bool).failure:
+                if limits.alignment == MOST_ALIGNMENT:
+                    return None
+                limits = replace(limits, alignment=max(2 * limits.alignment, 4))
+        except (MemoryError, MemoryShortage):  # the failure that was seen stands
+            return None
         return None if limits is prop.limits else replace(prop, limits=limits)
 
     def _try(self, prop: Property, result: Result) -> _Trial:
