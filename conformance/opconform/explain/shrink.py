@@ -116,6 +116,8 @@ def _simpler(call: Call, name: str) -> Iterator[Args]:
         return
     if np.isnan(values := np.atleast_1d(wide(value))).any():
         return
+    if not (arg.axes or values.any()):  # no scalar is plainer than 0
+        return
     plain = [
         np.full_like(values, number) for number in ((1,) if arg.axes or arg.positive else (0, 1))
     ]
