@@ -7,7 +7,6 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -50,16 +49,11 @@ def opconform(tmp_path, monkeypatch, capsys):
     return opconform
 
 
-def test_the_guides_code_works(opconform, monkeypatch):
+def test_the_guide_shows_the_example_and_a_clause_that_a_right_kernel_passes(opconform):
     guide = (HERE.parents[2] / "docs/guides/own-op.md").read_text()
-    spec, clause, test = re.findall("```python\n(.*?)```", guide, re.DOTALL)
+    spec, clause = re.findall('title="cross_entropy.py.*?\n(.*?)```', guide, re.DOTALL)
     assert spec == EXAMPLE
     assert spec.count("\n") < 20
-    exec(spec + clause, names := {})
-    monkeypatch.setitem(sys.modules, "cross_entropy", SimpleNamespace(**names))
-    monkeypatch.setitem(sys.modules, "port", own_numpy)
-    exec(test.replace("deadline=None", "deadline=None, max_examples=10, database=None"), names)
-    names["test_cross_entropy"]()
     Path("s.py").write_text(spec + clause)
     with loaded("s.py"), Port.in_process(own_numpy) as port:
         (result,) = verdicts(port, "cross_entropy", "fp32", ["flat_rows"]).values()

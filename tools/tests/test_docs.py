@@ -1,6 +1,7 @@
 """Runs the commands and snippets of the README and the guides, each page in order.
 
-A block with a title is a file to write. A shell line ends in `# exits with N` unless N is 0.
+A block with a title is a file to write, or to add to if the title ends in ", continued".
+A shell line ends in `# exits with N` unless N is 0.
 """
 
 import os
@@ -33,7 +34,9 @@ def test_every_block_runs_and_prints_what_the_page_shows(page, tmp_path):
     printed, python, ran = "", "", 0
     for language, title, text in BLOCK.findall(page.read_text(encoding="utf-8")):
         if title:
-            (tmp_path / title).write_text(text, encoding="utf-8")
+            name, continued, _ = title.partition(", continued")
+            with (tmp_path / name).open("a" if continued else "w", encoding="utf-8") as file:
+                file.write(text)
         elif language in ("sh", "python"):
             python += text * (language == "python")  # a snippet may build on earlier ones
             command = (
