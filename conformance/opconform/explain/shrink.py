@@ -13,7 +13,7 @@ import numpy as np
 
 from opconform.inputs import shapes
 from opconform.inputs.limits import Limits
-from opconform.judging.violations import NotJudgedError, Violation
+from opconform.judging.violations import Violation
 from opconform.numerics.formats import wide
 from opconform.spec import Args, Call
 
@@ -56,10 +56,7 @@ class Shrinker:
             return False
         if not self.limits.admits(call.op, call.shape):  # which `relate` may have changed
             return False
-        try:
-            violation = self.check(call)
-        except NotJudgedError:
-            return False
+        violation = self.check(call)
         if violation is None or violation.kind != self.violation.kind:
             return False
         self.call, self.violation = call, violation
@@ -118,6 +115,8 @@ def _simpler(call: Call, name: str) -> Iterator[Args]:
     if arg.role in ("out", "dtype") or value is None or not fmt.precision:
         return
     if np.isnan(values := np.atleast_1d(wide(value))).any():
+        return
+    if not (arg.axes or values.any()):  # no scalar is plainer than 0
         return
     plain = [
         np.full_like(values, number) for number in ((1,) if arg.axes or arg.positive else (0, 1))
