@@ -37,6 +37,9 @@ def of_verdicts(reports: Mapping[str, Report]) -> list[str]:
             problems.append(f"{port} failed {len(failed)} of its clauses")
         elif not (tally(results)["passed"] or excused):
             problems.append(f"{port} has no verdict")
+        elif not excused:
+            left = (r for r in results if r.status != "passed" and r.cause != "declared")
+            problems += listed(f"{port} did not run", list(dict.fromkeys(r.clause for r in left)))
     return problems
 
 

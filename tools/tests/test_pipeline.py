@@ -49,6 +49,7 @@ def report(unavailable=None, *statuses):
         ("cuda", None, "refops.cuda has no verdict"),
         ("cuda-emulated", report("no g++", "not_run"), "refops.cuda.emulated has no verdict"),
         ("jit", report(None, "passed", "failed"), "refops.jit failed 1 of its clauses"),
+        ("jit", report(None, "passed", "unsupported"), "refops.jit did not run (1): clamp.formula"),
     ],
 )
 def test_only_a_missing_gpu_is_excused(name, own, problem):
