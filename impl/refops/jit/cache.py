@@ -17,7 +17,7 @@ from types import FunctionType
 from typing import Any
 
 import numba
-from numba.core import caching, serialize, sigutils
+from numba.core import caching, codegen, compiler, serialize, sigutils
 from numba.core.ccallback import CFunc
 from numba.extending import register_jitable
 
@@ -27,8 +27,29 @@ from refops.jit.formats import TARGET
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 
+
+class _LinkedOnly(codegen.JITCodeLibrary):
+    """Code that only its callers need. Numba would optimise it and make machine code of it, and
+    again with each caller's caller, which doubles the time of a compilation."""
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # a copy, which is kept
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+
+
+class _InlineCompiler(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
 # Marks a function that only compiled code calls.
-inline: Callable[[Any], Any] = register_jitable(forceinline=True, **_OPTIONS)
+inline: Callable[[Any], Any] = register_jitable(
+    forceinline=True, pipeline_class=_InlineCompiler, **_OPTIONS
+)
 
 
 def compile_function(
