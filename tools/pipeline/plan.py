@@ -30,6 +30,7 @@ UNIT_TESTS = [
     "impl/tests/test_jit_math.py",
     "impl/tests/test_jit_masked.py",
     "impl/tests/test_jit_rows.py",
+    "impl/tests/test_jit_microkernels.py",
     "impl/tests/test_jit_pool.py",
     "impl/tests/test_jit_shortcut.py",
     "impl/tests/test_jit_learning.py",

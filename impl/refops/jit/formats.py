@@ -25,7 +25,7 @@ _REBIAS = (127 - 15) << 23  # the difference of the exponent biases of FP32 and 
 _SUBNORMAL = 1 << 5  # in the mask that VFPCLASSPS takes
 
 
-class _BFloat(ir.Type):
+class BFloat(ir.Type):
     def _to_string(self) -> str:
         return "bfloat"
 
@@ -74,7 +74,7 @@ def _narrow_bf16(b: Builder, v: Value) -> Value:
         with arms[0]:
             b.store(_narrow_bf16_in_software(b, v), result)
         with arms[1]:
-            bfloats = ir.VectorType(_BFloat(), LANES)
+            bfloats = ir.VectorType(BFloat(), LANES)
             rounded = call_external(b, "llvm.x86.avx512bf16.cvtneps2bf16.512", bfloats, v)
             b.store(b.bitcast(rounded, I16), result)
     return b.load(result)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from refops.dtypes import Matrix, Vector
+from refops.dtypes import Matrix, Vector, require
 from refops.jit.cache import inline
 from refops.jit.formats import LANES
 from refops.jit.kernel import Kernel
@@ -19,6 +19,7 @@ from refops.jit.matmul import (
     vectors_in,
 )
 from refops.jit.microkernels import FEW
+from refops.jit.pairs import factors_per_lane
 from refops.jit.simd import Memory, address, element, load, moved, repeat, stack_of, store
 
 _ROWS = 128  # of a tile of y
@@ -44,12 +45,13 @@ def _in_strips(
     pitch = _COLUMNS * LANES
     for j in range(columns):
         offset = element(bias, left + j) if address(bias, 0) else repeat(x, 0)
-        for strip in range(strips):
-            store(sums, strip * pitch + j * LANES, LANES, offset)
-    for first in range(0, k, DEPTH):
-        depth, w = min(DEPTH, k - first), moved(weight, left * k + first)
-        pack(packed, DEPTH * LANES, moved(x, first), k, rows, depth)
-        add_product(sums, pitch, packed, DEPTH * LANES, strips, w, k, columns, depth)
+        for i in range(strips):
+            store(sums, i * pitch + j * LANES, LANES, offset)
+    most = DEPTH * factors_per_lane(x)
+    for first in range(0, k, most):
+        depth, w = min(most, k - first), moved(weight, left * k + first)
+        tiny = pack(packed, DEPTH * LANES, moved(x, first), k, rows, depth)
+        add_product(sums, pitch, packed, DEPTH * LANES, strips, tiny, w, k, columns, depth)
     unpack(moved(y, left), n, sums, pitch, rows, columns)
 
 
@@ -104,9 +106,10 @@ _PREFILL, _DECODE = Kernel(_tiles, _in_strips), Kernel(_tiles, _in_dots)
 
 def linear(x: Matrix, weight: Matrix, bias: Vector | None, y: Matrix) -> None:
     (m, k), n = x.shape, len(weight)
+    require((x.dtype,), weight.dtype)
     bias = np.empty(0, x.dtype) if bias is None else bias
-    unit = max(1, _GRAIN * k * min(max(m, FEW), _ROWS) // WORK)
-    size = -(-m // _ROWS) * -(-n // _GRAIN) * unit if k else 0
+    unit = _GRAIN // WORK * k * min(max(m, FEW), _ROWS)
+    size = -(-m // _ROWS) * -(-n // _GRAIN) * unit
     key, kernel = (
         (x.dtype, weight.dtype, bias.dtype, y.dtype),
         _PREFILL if m > DECODING else _DECODE,

@@ -7,10 +7,18 @@ A few rows of x would leave most lanes idle, so they meet the rows of w in dot p
 
 from refops.jit.cache import inline
 from refops.jit.formats import LANES
-from refops.jit.microkernels import FEW, PANEL, dots_of_few, dots_of_one, multiply_panel, transpose
-from refops.jit.simd import Memory, load, moved, prefetch, repeat, stack_of, store, total
+from refops.jit.microkernels import (
+    FEW,
+    PANEL,
+    dots_of_few,
+    dots_of_one,
+    multiply_factors,
+    transpose,
+)
+from refops.jit.pairs import factors_per_lane, load_factors
+from refops.jit.simd import Memory, load, moved, repeat, stack_of, store, total
 
-DEPTH = 256  # the most columns that `add_product` takes
+DEPTH = 256  # the most lanes in a row that `add_product` takes
 DECODING = 2 * FEW  # rows of x up to which dot products are faster than strips
 WORK = 8  # multiply-adds that take as long as an element of a plain op
 _PITCH = DEPTH + LANES  # of a panel's rows, which then fall into different sets of the cache
@@ -30,32 +38,28 @@ def fill(memory: Memory, count: int, value: float) -> None:
 
 
 @inline
-def widen(target: Memory, pitch: int, source: Memory, stride: int, rows: int, columns: int) -> None:
-    """Copies rows, and fills the last vector of each with 0. The next rows are prefetched."""
-    for i in range(rows):
-        for j in range(0, columns, LANES):
-            store(target, i * pitch + j, LANES, load(source, i * stride + j, columns - j))
-            prefetch(source, (i + rows) * stride + j)
+def pack(strips: Memory, pitch: int, source: Memory, stride: int, rows: int, columns: int) -> int:
+    """Transposes rows of factors into strips that begin `pitch` apart, and tells if one is tiny.
 
-
-@inline
-def pack(strips: Memory, pitch: int, source: Memory, stride: int, rows: int, columns: int) -> None:
-    """Transposes rows into strips that begin `pitch` apart. The last row fills its strip."""
-    square = _square(strips)
+    The last row fills the rest of its strip.
+    """
+    square, each, tiny = _square(strips), factors_per_lane(source), 0
     for top in range(0, rows, LANES):
-        for j in range(0, columns, LANES):
+        for j in range(0, columns, LANES * each):
             for i in range(LANES):
-                row = min(top + i, rows - 1)
-                store(square, i * LANES, LANES, load(source, row * stride + j, columns - j))
-            place = moved(strips, top // LANES * pitch + j * LANES)
+                v, found = load_factors(source, min(top + i, rows - 1) * stride + j, columns - j)
+                store(square, i * LANES, LANES, v)
+                tiny |= found
+            place = moved(strips, top // LANES * pitch + j // each * LANES)
             transpose((place, LANES, 0), (square, LANES, 0))
+    return tiny
 
 
 @inline
 def unpack(
     target: Memory, stride: int, strips: Memory, pitch: int, rows: int, columns: int
 ) -> None:
-    """The inverse of `pack`, which rounds."""
+    """Transposes strips of results into rows, and rounds them."""
     square = _square(strips)
     for top in range(0, rows, LANES):
         for j in range(0, columns, LANES):
@@ -72,17 +76,29 @@ def add_product(
     x: Memory,
     x_pitch: int,
     strips: int,
+    x_is_tiny: int,
     w: Memory,
     stride: int,
     count: int,
     depth: int,
 ) -> None:
     """Adds x·wᵀ to `out`, for `count` rows of w. `out` needs room for a whole number of panels."""
-    panel = _panel(x)
+    panel, each = _panel(x), factors_per_lane(w)
     for j in range(0, count, PANEL):
-        widen(panel, _PITCH, moved(w, j * stride), stride, min(PANEL, count - j), depth)
-        sums = moved(out, j * LANES), LANES, out_pitch
-        multiply_panel(sums, (panel, _PITCH, 1), (x, LANES, x_pitch), depth, strips)
+        tiny = x_is_tiny
+        for i in range(PANEL):
+            row = min(j + i, count - 1)
+            for k in range(0, depth, LANES * each):
+                v, found = load_factors(w, row * stride + k, depth - k)
+                store(panel, i * _PITCH + k // each, LANES, v)
+                tiny |= found
+        matrices = (
+            (moved(out, j * LANES), LANES, out_pitch),
+            (panel, _PITCH, 1),
+            (x, LANES, x_pitch),
+        )
+        ahead = moved(w, (j + PANEL) * stride), stride, 8 * each
+        multiply_factors(*matrices, -(-depth // each), strips, ahead, tiny)
 
 
 @inline

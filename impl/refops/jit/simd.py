@@ -251,7 +251,7 @@ def _address(b: Builder, memory: MemoryType, base: Value, index: Value) -> Value
     return b.bitcast(_byte(b, memory, base, index), FORMATS[memory.storage].stored.as_pointer())
 
 
-def _load(b: Builder, memory: MemoryType, base: Value, index: Value, count: Value) -> Value:
+def load_lanes(b: Builder, memory: MemoryType, base: Value, index: Value, count: Value) -> Value:
     form, size = FORMATS[memory.storage], memory.storage.itemsize
     address = _address(b, memory, base, index)
     slot = cgutils.alloca_once(b, form.stored)
@@ -273,7 +273,7 @@ def load(typing: Any, memory: Any, index: Any, count: Any) -> Definition:
     """The elements from `index` on. Lanes from `count` on are 0, and their memory is not read."""
 
     def emit(context: Any, b: Builder, signature: Any, args: Any) -> Value:
-        return _load(b, memory, *args)
+        return load_lanes(b, memory, *args)
 
     return LanesType(memory.compute)(memory, types.int64, types.int64), emit
 
@@ -293,7 +293,7 @@ def load_each(typing: Any, operands: Any, index: Any, count: Any) -> Definition:
         values = cgutils.unpack_tuple(b, args[0], len(operands))
         for k, (kind, value) in enumerate(zip(operands, values, strict=True)):
             if isinstance(kind, MemoryType):
-                values[k] = _load(b, kind, value, *args[1:])
+                values[k] = load_lanes(b, kind, value, *args[1:])
             elif isinstance(kind, types.Tuple):
                 base, start = cgutils.unpack_tuple(b, value)
                 values[k] = context.make_tuple(b, loaded[k], [base, b.add(start, args[1]), args[2]])
