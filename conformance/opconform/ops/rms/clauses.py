@@ -44,7 +44,10 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call]) -> None:
         x = draw.thinned("x", draw("x", magnitudes(-1, 2)), count)
         return sharpen(draw, draw.call(x=x, eps=2.0**-20, **small_dy))
 
-    @op.clause(shapes=shapes.widths, large_shapes=_LONG_SUMS)
+    # A sparse vector of this size leaves some of a GPU's partial sums empty.
+    longest = shapes.past_caches_in_fp32 if len(op.axes) == 1 else shapes.none
+
+    @op.clause(shapes=shapes.widths, large_shapes=shapes.joined(_LONG_SUMS, longest))
     def exact_sums(draw: Draw) -> Call:
         """The squares are summed and then divided by D, so a row whose partial sums are all exact
         has no summation error."""
