@@ -29,6 +29,14 @@ def div_inplace(y, x):
     y *= 1 / x
 """
 
+TF32_PORT = """
+CONVENTIONS = {"linear": ["tf32"]}
+SLOW = True
+
+def linear(x, weight, bias, y):
+    y[...] = x @ weight.T if bias is None else x @ weight.T + bias
+"""
+
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
@@ -65,6 +73,24 @@ def test_the_exit_status_says_whether_anything_was_timed(bench):
     assert bench("--op=mul_inplace", "--dtype=fp32", "--shape=1x2")[0] == 0
     code, cells = bench("--op=clamp", "--dtype=fp32")
     assert (code, cells[0]["reason"]) == (2, "not implemented")
+
+
+def test_an_op_with_sizes_of_its_own_is_timed_under_its_conventions(bench, tmp_path):
+    (tmp_path / "port.py").write_text(TF32_PORT)
+    code, cells = bench("--dtype=fp32", "--shape=2x8", "--shape=2x8x3")
+    assert (code, [(cell["status"], cell["shape"]) for cell in cells]) == (
+        0,
+        [("timed", [2, 8, 3])],
+    )
+    code, cells = bench("--dtype=fp32", "--shape=2x8")
+    assert (code, cells[0]["reason"][-5:]) == (2, "MxKxN")
+
+
+def test_attention_gets_the_same_work_from_either_corner():
+    for queries in 1, 6:
+        shape, source = (4, queries, 8, 2, 6), RandomSource(np.random.default_rng(0))
+        call = _repeatable(Draw(OPS["attention"], (FP16,), shape, source))
+        assert (call["mask"], call["causal"]) == (None, queries == 6)
 
 
 def test_an_emulation_and_a_huge_shape_are_refused(tmp_path, capsys):

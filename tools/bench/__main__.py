@@ -9,13 +9,15 @@ from pathlib import Path
 
 import provenance
 from bench import text
-from bench.cells import DTYPES, OPS, Cell
+from bench.cells import DTYPES, Cell
 from bench.contenders import CEILING, OURS, PEERS
+from bench.isa import ISAS
 from bench.probes import gpu_name, probe
 from bench.race import ROUNDS, race, start
-from bench.summary import summarise
+from bench.summary import GROUPS, summarise
 from bench.worker import Failed, Worker
-from opconform.cli.bench.shapes import HELP, SHAPES, parse_shape
+from opconform.cli.bench.shapes import HELP, chosen, named, parse_shape
+from opconform.ops import OPS
 
 FORMAT = 1
 PACKAGES = ["torch", "triton", "onnxruntime", "jax", "cupy-cuda13x"]
@@ -26,13 +28,17 @@ def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("bench", description="Time refops against its peers.")
     add = parser.add_argument
     add("--op", action="extend", nargs="+", choices=OPS, metavar="OP", help="default: all")
+    add("--group", action="extend", nargs="+", choices=GROUPS, help="adds the ops of a target")
     add("--dtype", action="extend", nargs="+", choices=DTYPES, help="default: all")
     add("--shape", action="extend", nargs="+", type=parse_shape, help=HELP)
     add("--peer", action="extend", nargs="*", choices=PEERS["cpu"], help="default: all; bare: none")
     add("--device", choices=PEERS, default="cpu")
+    add("--isa", choices=ISAS, default="native", help="hold the contenders to these instructions")
     add("--no-probes", action="store_true", help="skip front, memory, growth and first call")
     add("--prepare", action="store_true", help="compile and check every cell, and report no time")
-    add("--output", type=Path, help="default: reports/bench.json, or reports/bench-cuda.json")
+    add(
+        "--output", type=Path, help="default: reports/bench.json, bench-ISA.json or bench-cuda.json"
+    )
     return parser
 
 
@@ -50,18 +56,21 @@ def sources(device: str) -> list[str]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     options = parser().parse_args(argv)
-    device = options.device
-    ops, dtypes = options.op or list(OPS), options.dtype or list(DTYPES)
+    device, isa = options.device, options.isa
+    grouped = [op for group in options.group or () for op in GROUPS[group]]
+    ops = list(dict.fromkeys([*(options.op or ()), *grouped] or OPS))
+    dtypes = options.dtype or list(DTYPES)
     peers = PEERS[device] if options.peer is None else options.peer
     cells = [
         Cell(op, dtype, shape, device)
-        for op in dict.fromkeys(ops)
-        for shape in dict.fromkeys(options.shape or SHAPES.values())
+        for op in ops
+        for shape in chosen(OPS[op], options.shape or named(OPS[op]))
         for dtype in dict.fromkeys(dtypes)
-        if len(shape) == 2 or op == "rms_norm_strided"
     ]
     if not cells:
-        parser().error("a shape with a stride is for rms_norm_strided only")
+        parser().error("none of these ops has such a shape")
+    if isa != "native" and device != "cpu":
+        parser().error("--isa is for the CPU")
     if not set(peers) <= set(PEERS[device]):
         parser().error(f"the peers on {device} are {', '.join(PEERS[device])}")
 
@@ -77,7 +86,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     entries = []
     with ExitStack() as stack:
         names = dict.fromkeys([OURS, *peers, CEILING])
-        workers = {name: stack.enter_context(start(name)) for name in names}
+        workers = {name: stack.enter_context(start(name, isa)) for name in names}
         print(text.heading(workers))
         for cell in cells:
             entries.append(race(cell, workers, 0 if options.prepare else ROUNDS))
@@ -86,23 +95,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.prepare:
         return 0
 
-    with start(OURS) as ours:
-        probes = {op: probe(ours, op, dtypes, device) for op in ops if not options.no_probes}
-    selected = options.op or options.dtype or options.shape or options.peer is not None
+    with start(OURS, isa) as ours:
+        probes = {op: probe(ours, op, dtypes, device, isa) for op in ops if not options.no_probes}
+    selected = len(ops) < len(OPS) or options.dtype or options.shape or options.peer is not None
+    unheld = {peer: why for peer, why in ISAS[isa].unheld.items() if peer in peers}
     report = {
         "format_version": FORMAT,
         **stamp,
         "device": device,
+        "isa": isa,
+        "unheld": unheld,
         "threads": provenance.cores(),
         "complete": not (selected or options.no_probes),
         "peers": list(peers),
         "cells": entries,
         "probes": probes,
-        "summary": summarise(entries, probes, device, provenance.cores()),
+        "summary": summarise(entries, probes, device, provenance.cores(), unheld),
     }
     print(*text.closing(report), sep="\n")
-    default = "bench.json" if device == "cpu" else "bench-cuda.json"
-    output = options.output or provenance.ROOT / "reports" / default
+    default = "-".join(word for word in ("bench", device, isa) if word not in ("cpu", "native"))
+    output = options.output or provenance.ROOT / "reports" / f"{default}.json"
     output.parent.mkdir(parents=True, exist_ok=True)
     output.write_text(json.dumps(report, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
     return 0

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from bench.cells import Array, Cell
@@ -36,14 +37,17 @@ def expected(cell: Cell) -> Expected:
 
 
 def verify(cell: Cell, read: Callable[[str], Array], wanted: Expected) -> None:
-    floats = [dtype for _, dtype in cell.arrays.values() if dtype != np.int8]
-    tolerance = max(2.0**-9, *(4 * float(np.spacing(dtype.type(1))) for dtype in floats))
+    floats = [ml_dtypes.finfo(dtype) for _, dtype in cell.arrays.values() if dtype.kind != "i"]
+    # Four steps of FP8 would be half of the value.
+    tolerance = max(2.0**-9, *(float(each.eps) * (4 if each.bits > 8 else 1) for each in floats))
+    # The softmax of a vocabulary is subnormal in FP16.
+    least = max(float(each.smallest_subnormal) for each in floats)
     for name, want in wanted.items():
         output, (shape, dtype) = read(name), cell.arrays[name]
         if (output.shape, output.dtype) != (shape, dtype):
             raise WrongResult(f"{name} is {output.dtype}{output.shape}, not {dtype}{shape}")
         got = sample(output)
-        close = np.abs(got - want) <= tolerance * (np.abs(want) + np.sqrt(np.mean(want**2)))
+        close = np.abs(got - want) <= tolerance * (np.abs(want) + np.sqrt(np.mean(want**2))) + least
         if not close.all():
             i = close.argmin()
             raise WrongResult(f"{name} holds {got[i]:.6g} where {want[i]:.6g} is expected")

@@ -10,6 +10,7 @@ from typing import Any
 from bench import check
 from bench.cells import Arguments, Cell
 from bench.contenders import CEILING, MODULES, OURS, Bound, Ways
+from bench.isa import ISAS
 from bench.worker import Failed, Worker, describe
 from opconform.ports.timing import best_turn, turn, wait_for
 from provenance import cores
@@ -26,18 +27,19 @@ ENVIRONMENT = {
 }
 
 
-def start(contender: str) -> Worker:
+def start(contender: str, isa: str = "native") -> Worker:
     # Two spinning OpenMP threads that wake on one core take milliseconds a call. refops gets no
     # such help, since its users would not.
-    return Worker(ENVIRONMENT | ({} if contender == OURS else {"OMP_PROC_BIND": "true"}))
+    pinned = {} if contender == OURS else {"OMP_PROC_BIND": "true"}
+    return Worker(ENVIRONMENT | ISAS[isa].environment | pinned)
 
 
 # In a worker: the call that `prepare` chose, for `take_turn` to time.
 chosen: list[Bound] = []
 
 
-def prepare(contender: str, cell: Cell, wanted: check.Expected) -> str:
-    """In a worker: choose the contender's fastest way that passes the check, and name it."""
+def prepare(contender: str, cell: Cell, wanted: check.Expected) -> dict[str, Any]:
+    """In a worker: choose the contender's fastest way that passes the check."""
     chosen.clear()
     ways: Ways = importlib.import_module(f"bench.contenders.{MODULES[contender]}").ways(cell)
 
@@ -67,7 +69,7 @@ def prepare(contender: str, cell: Cell, wanted: check.Expected) -> str:
     fastest = min(seconds, key=seconds.__getitem__)
     chosen.append(ways[fastest](arguments(steady=True)))
     chosen[0].run()
-    return fastest
+    return {"way": fastest, "ways_that_failed": [name for name in ways if name not in seconds]}
 
 
 def take_turn(device: str) -> float:
@@ -90,7 +92,7 @@ def race(cell: Cell, workers: Mapping[str, Worker], rounds: int = ROUNDS) -> dic
 
     for name in workers:
         with suppress(Failed):
-            times[name] = {"way": ask(name, prepare, name, cell, wanted)}
+            times[name] = ask(name, prepare, name, cell, wanted)
     for _ in range(rounds):
         for name in filter(partial(in_the_running, times), workers):
             with suppress(Failed):

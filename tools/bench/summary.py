@@ -1,16 +1,33 @@
 """The targets, and whether a run met them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any
 
+from bench.cells import PRODUCTS
+from bench.contenders import OURS
 from bench.probes import WIDTH
+from bench.race import peer_seconds
+from opconform.ops import OPS
 
 Entry = Mapping[str, Any]
+_ROW_OPS = (
+    *("softmax", "log_softmax", "layer_norm", "add_rms_norm", "gelu", "gelu_tanh"),
+    *("silu_and_mul", "rope", "quantize_fp8"),
+)
+GROUPS = {
+    "basic": tuple(op for op in OPS if op not in _ROW_OPS + PRODUCTS),
+    "rows": _ROW_OPS,
+    "products": PRODUCTS,
+}
 
 
 def summarise(
-    cells: Sequence[Entry], probes: Mapping[str, Entry], device: str, threads: int
+    cells: Sequence[Entry],
+    probes: Mapping[str, Entry],
+    device: str,
+    threads: int,
+    unheld: Collection[str] = (),
 ) -> list[dict[str, Any]]:
     """One entry per target. `value` and `met` are None where nothing was measured."""
 
@@ -18,7 +35,8 @@ def summarise(
         return {
             label(cell): cell[key]
             for cell in cells
-            if cell[key] and cell["op"].startswith(op) and shape in ("", cell["shape_name"])
+            if cell[key] and cell["op"] in GROUPS["basic"]
+            if cell["op"].startswith(op) and shape in ("", cell["shape_name"])
         }
 
     def of_probes(key: str, unit: float = 1) -> dict[str, float]:
@@ -28,24 +46,58 @@ def summarise(
     if device == "cuda":
         backward = of_cells("speedup", "rms_norm_backward")
         return [
-            target("Worst large cell", min, shares, 0.9, "of the ceiling"),
-            target("Worst cell", min, speedups, 1, "×"),
+            target("Basic ops, worst large cell", min, shares, 0.9, "of the ceiling"),
+            target("Basic ops, worst cell", min, speedups, 1, "×"),
             target("RMSNorm backward, geometric mean", geometric_mean, backward, 1.5, "×"),
+            *by_group(cells),
             target("Host synchronisations in an op", max, of_probes("synchronises"), 0, ""),
         ]
     rms_norm = of_cells("speedup", "rms_norm")
     rows = of_probes("extra_bytes", 4 * WIDTH * threads)
+    held = by_group([without(unheld, cell) for cell in cells]) if unheld else []
     return [
-        target("All cells, geometric mean", geometric_mean, speedups, 2, "×"),
+        target("Basic ops, geometric mean", geometric_mean, speedups, 2, "×"),
         target("RMSNorm ops, geometric mean", geometric_mean, rms_norm, 2.5, "×"),
-        target("Worst cell", min, speedups, 0.95, "×"),
-        target("Large cells, geometric mean", geometric_mean, shares, 0.85, "of the ceiling"),
-        target("Worst large cell", min, shares, 0.85, "of the ceiling"),
+        target("Basic ops, worst cell", min, speedups, 0.95, "×"),
+        target("Basic ops, large, geometric mean", geometric_mean, shares, 0.85, "of the ceiling"),
+        target("Basic ops, worst large cell", min, shares, 0.85, "of the ceiling"),
+        *by_group(cells),
+        *(each | {"name": f"{each['name']}, held peers only"} for each in held),
         target("The front's checks", max, of_probes("front_seconds", 1e-6), 1.5, "µs"),
         target("Extra memory", max, rows, 8, "rows per thread"),
         target("First call, cache warm", max, of_probes("first_call_seconds"), 1, "s"),
         target("Time at ten times the input", max, of_probes("growth"), 12.5, "×"),
     ]
+
+
+def by_group(cells: Sequence[Entry]) -> list[dict[str, Any]]:
+    def speedups(group: str, keep: Callable[[Entry], bool] = lambda _: True) -> dict[str, float]:
+        timed = (cell for cell in cells if cell["speedup"] and cell["op"] in GROUPS[group])
+        return {label(cell): cell["speedup"] for cell in timed if keep(cell)}
+
+    def many_rows(cell: Entry) -> bool:
+        """One row mostly times the call, which flatters us."""
+        return bool(cell["shape"][0] > 1)
+
+    def decodes_in_16_bits(cell: Entry) -> bool:
+        tokens = cell["shape"][0 if cell["op"] == "linear" else 1]
+        return bool(tokens <= 4 and cell["dtype"] != "fp32")
+
+    basic, rows = speedups("basic", many_rows), speedups("rows", many_rows)
+    products, decoding = speedups("products"), speedups("products", decodes_in_16_bits)
+    return [
+        target("Basic ops without one row, geometric mean", geometric_mean, basic, 2, "×"),
+        target("Row ops without one row, geometric mean", geometric_mean, rows, 2, "×"),
+        target("Row ops, worst cell", min, speedups("rows"), 0.95, "×"),
+        target("Products, geometric mean", geometric_mean, products, 1, "×"),
+        target("Products, worst cell", min, products, 0.6, "×"),
+        target("Products, 16-bit decoding, geometric mean", geometric_mean, decoding, 2, "×"),
+    ]
+
+
+def without(peers: Collection[str], cell: Entry) -> Entry:
+    others = [time for name, time in peer_seconds(cell["times"]).items() if name not in peers]
+    return {**cell, "speedup": min(others) / cell["times"][OURS]["seconds"] if others else None}
 
 
 def label(cell: Entry) -> str:

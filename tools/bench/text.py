@@ -36,9 +36,13 @@ def closing(report: Entry) -> Iterator[str]:
     yield f"\nLosses: {len(losses)} of {len(report['cells'])} cells"
     for cell in sorted(losses, key=lambda cell: cell["speedup"]):
         yield f"  {label(cell):<36}{cell['speedup']:.2f}× {cell['best_peer']}"
+    for peer, why in report["unheld"].items():
+        yield f"Not held to {report['isa']}: {peer}, since {why}"
+    width = max(len(target["name"]) for target in report["summary"])
     yield "\nTargets" + ("" if report["complete"] else ", over this selection only")
     for target in report["summary"]:
         verdict = {True: "met", False: "MISSED", None: "not run"}[target["met"]]
         value = "-" if target["value"] is None else f"{target['value']:.2f}"
         goal = f"{target['relation']} {target['target']:g} {target['unit']}"
-        yield f"  {verdict:<8}{target['name']:<34}{value:>8}  {goal:<30}{target['where'] or ''}"
+        name, where = target["name"], target["where"] or ""
+        yield f"  {verdict:<8}{name:<{width}}{value:>8}  {goal:<30}{where}"

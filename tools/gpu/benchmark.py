@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench.cells import OPS
 from bench.summary import summarise
 from gpu.parts import NotRun, Outcome, Part, Shell, continues
 from opconform import files
+from opconform.ops import OPS
 
 
 def merged(new: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:

@@ -16,10 +16,8 @@ SUMMARY = provenance.ROOT / "docs/coverage-summary.md"
 GPU_RESULTS = plan.results("cuda")
 KEPT = [
     GPU_RESULTS,
-    *(
-        REPORTS / f"{name}.json"
-        for name in ("peers", "evidence", "mutation", "bench", "bench-cuda", "suite-speed")
-    ),
+    *(REPORTS / f"{name}.json" for name in ("peers", "evidence", "mutation", "suite-speed")),
+    *(REPORTS / f"{name}.json" for name in ("bench", "bench-avx2", "bench-cuda")),
 ]
 
 

@@ -27,7 +27,7 @@ def generated(reports: Reports) -> Iterator[tuple[str, str]]:
     yield "results.md", render("results.md.jinja", runs=reports.implementations)
     yield "peers.md", peers.page(reports)
     yield "trust.md", trust.page(reports)
-    timings = {name: reports.read(name) for name in ("bench", "bench-cuda")}
+    timings = {name: reports.read(name) for name in ("bench", "bench-avx2", "bench-cuda")}
     yield "benchmarks.md", benchmarks.page(*timings.values())
     for name, record in timings.items():
         if cells := benchmarks.timed(record):

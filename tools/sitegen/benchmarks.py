@@ -36,9 +36,10 @@ def timed(record: Record | None) -> list[Entry]:
     return [cell for cell in record["cells"] if cell["speedup"]] if record else []
 
 
-def page(cpu: Record | None, gpu: Record | None) -> str:
+def page(cpu: Record | None, avx2: Record | None, gpu: Record | None) -> str:
     helpers = {"figure": _figure, "probes": _probes, "timed": timed, "gaps": gaps, "name_of": label}
-    return render("benchmarks.md.jinja", cpu=cpu, gpu=gpu, method=method(bench), **helpers)
+    records = {"cpu": cpu, "avx2": avx2, "gpu": gpu}
+    return render("benchmarks.md.jinja", method=method(bench), **records, **helpers)
 
 
 def suite_page(record: Record | None) -> str:

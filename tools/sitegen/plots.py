@@ -103,12 +103,12 @@ def speedups(cells: Sequence[Mapping[str, Any]]) -> str:
     ops, shapes = (list(dict.fromkeys(cell[key] for cell in cells)) for key in ("op", "shape_name"))
     height = 1.5 + 0.34 * len(ops)
     figure = Figure(figsize=(7.4, height))
-    figure.subplots_adjust(left=0.21, right=0.98, top=1 - 0.5 / height, bottom=0.6 / height)
+    figure.subplots_adjust(left=0.21, right=0.98, top=1 - 0.6 / height, bottom=0.6 / height)
     axes = figure.subplots()
     for place, shape in enumerate(shapes):
         chosen = [cell for cell in cells if cell["shape_name"] == shape]
         heights = [ops.index(c["op"]) + 0.6 * ((place + 0.5) / len(shapes) - 0.5) for c in chosen]
-        marker = "os^DvPX"[place % 7]
+        marker = "os^DvPX<>*hp"[place % 12]
         axes.plot([c["speedup"] for c in chosen], heights, marker, markersize=4, label=shape)
     axes.set(xscale="log", xlabel="speed over the best peer's; left of the line is a loss")
     axes.axvline(1, color="black", linewidth=1)

@@ -225,6 +225,7 @@ def test_bad_arguments_are_refused(run, capsys, options):
 def test_the_times_of_each_op_add_up_to_one_report():
     def timed(op, machine="same"):
         cell = {"op": op, "dtype": "fp32", "shape_name": "large", "ceiling_share": 1}
+        cell["shape"] = [8192, 4096]
         cell["speedup"] = 0.5 if op == "clamp" else 2
         conditions = dict.fromkeys(["sources", "hardware", "versions"], machine)
         times = {"cells": [cell], "probes": {op: {"synchronises": False}}}
@@ -236,7 +237,9 @@ def test_the_times_of_each_op_add_up_to_one_report():
         report = benchmark.merged(timed(op), report)
     assert report["complete"]
     assert [cell["op"] for cell in report["cells"]] == list(benchmark.OPS)
-    worst = next(target for target in report["summary"] if target["name"] == "Worst cell")
+    worst = next(
+        target for target in report["summary"] if target["name"] == "Basic ops, worst cell"
+    )
     assert (worst["value"], worst["met"]) == (0.5, False)
     for old in (report, benchmark.merged(timed("clamp", "another"), {})):
         assert list(benchmark.merged(timed("cast"), old)["probes"]) == ["cast"]

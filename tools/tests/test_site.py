@@ -98,6 +98,7 @@ def write_reports(root):
             "survivors": [dict.fromkeys(["file", "line", "change", "kind", "reason"], HOSTILE)],
         },
     }
+    reports["bench-avx2"] = reports["bench"] | {"unheld": {"jax": HOSTILE}}
     for name, report in reports.items():
         files.write_json(root / f"reports/{name}.json", {"format_version": 1} | stamp | report)
 
@@ -290,7 +291,7 @@ def test_losses_escapes_and_unexplained_differences_are_shown(page):
 
     timings, trust = text("benchmarks"), text("trust")
     assert "clamp fp32 decode 0.50× numpy" in timings
-    assert "Worst cell at least 0.95 × 0.50 ✗ missed" in timings
+    assert "Basic ops, worst cell at least 0.95 × 0.50 ✗ missed" in timings
     assert "This run was partial" in timings
     assert "All 2 1 2 0" in trust
     assert "missed on 1 of 2 seeds" in trust

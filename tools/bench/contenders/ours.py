@@ -30,6 +30,6 @@ def bind(cell: Cell, arguments: Arguments) -> Bound:
         return array.view(f"u{array.itemsize}").get().view(array.dtype) if on_gpu else array
 
     values = cell.port_arguments(arguments | tensors)
-    if cell.op in ("cast", "rms_norm_strided"):
-        values.append(arguments["y"].dtype)
+    if cell.spec.own_output_type:
+        values.append(arguments[cell.outputs[0]].dtype)
     return Bound(partial(getattr(refops, cell.op), *values), read)

@@ -1,15 +1,16 @@
 """PyTorch's eager operators. A function that cannot use `out=` returns its outputs by name."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.linalg import vector_norm
+from torch.nn import functional
 from torch.nn.functional import rms_norm
 
-from bench.cells import DTYPES, Arguments, Array, Cell
+from bench.cells import DTYPES, E4M3, E4M3_MAX, Arguments, Array, Cell
 from bench.contenders import Bound, Ways, spellings
 
 Outputs = dict[str, Tensor]
@@ -19,6 +20,11 @@ def ways(cell: Cell) -> Ways:
     found: Ways = {how: partial(bind, cell, f) for how, f in spellings(globals(), cell.op).items()}
     if cell.op == "rms_norm_backward":
         found["autograd"] = partial(bind_autograd, cell)
+    if cell.op == "linear" and cell.device == "cpu":
+        found["packed"] = partial(bind_packed, cell)
+    if cell.op == "attention":
+        found["grouped"] = partial(bind_attention, cell, attend, False)
+        found["folded"] = partial(bind_attention, cell, attend, True)
     return found
 
 
@@ -27,12 +33,16 @@ def to_torch(cell: Cell, arguments: Arguments) -> Arguments:
         bits = torch.from_numpy(a.view(f"i{a.itemsize}"))  # from_numpy does not take BF16.
         return bits.view(getattr(torch, a.dtype.name)).to(cell.device)
 
-    return arguments | {name: convert(arguments[name]) for name in cell.arrays}
+    return arguments | {
+        name: convert(a) for name, a in arguments.items() if isinstance(a, np.ndarray)
+    }
 
 
 def to_numpy(tensor: Tensor) -> Array:
     if tensor.dtype == torch.bfloat16:
         return np.asarray(to_numpy(tensor.view(torch.int16)).view(DTYPES["bf16"]))
+    if tensor.dtype == torch.float8_e4m3fn:
+        return np.asarray(to_numpy(tensor.view(torch.int8)).view(E4M3))
     return np.asarray(tensor.detach().cpu())
 
 
@@ -41,7 +51,10 @@ def bind(cell: Cell, function: Any, arguments: Arguments) -> Bound:
     run = partial(function, *tensors.values())
     if function.__annotations__.get("return") is None:
         return Bound(run, lambda name: to_numpy(tensors[name]))
-    return Bound(run, lambda name: to_numpy(run()[name]))
+    # Checked on a copy, since a further call would update an array in place twice.
+    copied = {name: tensors[name].clone() for name in cell.outputs}
+    once = cache(partial(function, *(tensors | copied).values()))
+    return Bound(run, lambda name: to_numpy(once()[name]))
 
 
 def bind_autograd(cell: Cell, arguments: Arguments) -> Bound:
@@ -55,6 +68,33 @@ def bind_autograd(cell: Cell, arguments: Arguments) -> Bound:
         dgamma.add_(step)
 
     return Bound(run, lambda name: to_numpy(outputs[name]))
+
+
+def bind_packed(cell: Cell, arguments: Arguments) -> Bound:
+    """oneDNN on weights that were packed beforehand, as in a model that Inductor has frozen."""
+    x, weight, bias, _ = to_torch(cell, arguments).values()
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, len(x))
+    run = partial(torch.ops.mkldnn._linear_pointwise.default, x, packed, bias, "none", [], "")
+    return Bound(run, lambda _: to_numpy(run()))
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float, causal: bool
+) -> Tensor:
+    return functional.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=causal, scale=scale, enable_gqa=q.shape[1] > k.shape[1]
+    )
+
+
+def bind_attention(cell: Cell, function: Any, folded: bool, arguments: Arguments) -> Bound:
+    """The mask is made beforehand. Without a batch axis PyTorch would not use its fused kernels."""
+    q, k, v, mask, scale, _, y = to_torch(
+        cell, arguments | {"mask": cell.causal_mask(folded)}
+    ).values()
+    causal = mask is None and q.shape[1] > 1
+    q = q.view(len(k), -1, q.shape[2]) if folded else q
+    run = partial(function, q[None], k[None], v[None], mask, scale, causal)
+    return Bound(run, lambda _: to_numpy(run().reshape(y.shape)))
 
 
 def inverse_rms(x: Tensor, eps: float, axis: int) -> Tensor:
@@ -86,8 +126,8 @@ def threshold_u8__to_int8(x: Tensor, t: float, y: Tensor) -> None:
     torch.gt(x, t, out=y)
 
 
-def cast(x: Tensor, y: Tensor) -> None:
-    y.copy_(x)
+def cast(src: Tensor, dst: Tensor) -> None:
+    dst.copy_(src)
 
 
 def add_row_bias_inplace(y: Tensor, bias: Tensor) -> None:
@@ -145,3 +185,68 @@ def rms_norm_strided__mean(
 def scale_strided(x: Tensor, r: Tensor, scale: Tensor, bias: Tensor, y: Tensor) -> Outputs:
     torch.addcmul(bias[:, None], torch.mul(x, r.to(x.dtype), out=y), scale[:, None], out=y)
     return {"y": y, "inv_rms": r[:, 0]}
+
+
+def softmax(x: Tensor, y: Tensor) -> None:
+    torch.softmax(x, 1, out=y)
+
+
+def log_softmax(x: Tensor, y: Tensor) -> None:
+    torch.log_softmax(x, 1, out=y)
+
+
+def layer_norm(x: Tensor, gamma: Tensor, beta: Tensor, eps: float, y: Tensor) -> Outputs:
+    return {"y": functional.layer_norm(x, gamma.shape, gamma, beta, eps)}
+
+
+def add_rms_norm__rms_norm(
+    x: Tensor, residual: Tensor, gamma: Tensor, eps: float, y: Tensor
+) -> Outputs:
+    return {"y": rms_norm(residual.add_(x), gamma.shape, gamma, eps), "residual": residual}
+
+
+def add_rms_norm__formula(
+    x: Tensor, residual: Tensor, gamma: Tensor, eps: float, y: Tensor
+) -> None:
+    rms_norm_forward__formula(residual.add_(x), gamma, eps, y)
+
+
+def gelu(x: Tensor, y: Tensor) -> None:
+    torch._C._nn.gelu(x, out=y)
+
+
+def gelu_tanh(x: Tensor, y: Tensor) -> None:
+    torch._C._nn.gelu(x, approximate="tanh", out=y)
+
+
+def silu_and_mul(gate: Tensor, up: Tensor, y: Tensor) -> None:
+    torch._C._nn.silu(gate, out=y).mul_(up)
+
+
+def rope(
+    x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: bool, y: Tensor
+) -> None:
+    half, end = cos.shape[1], 2 * cos.shape[1]
+    first = np.s_[..., 0:end:2] if interleaved else np.s_[..., :half]
+    second = np.s_[..., 1:end:2] if interleaved else np.s_[..., half:end]
+    c, s = (table.index_select(0, positions).to(x.dtype)[:, None] for table in (cos, sin))
+    torch.mul(x[first], c, out=y[first]).addcmul_(x[second], s, value=-1)
+    torch.mul(x[second], c, out=y[second]).addcmul_(x[first], s)
+    if end < x.shape[2]:
+        y[..., end:] = x[..., end:]
+
+
+def linear__addmm(x: Tensor, weight: Tensor, bias: Tensor, y: Tensor) -> None:
+    torch.addmm(bias, x, weight.T, out=y)
+
+
+def linear__linear(x: Tensor, weight: Tensor, bias: Tensor, y: Tensor) -> Outputs:
+    return {"y": functional.linear(x, weight, bias)}
+
+
+def linear__widened(x: Tensor, weight: Tensor, bias: Tensor, y: Tensor) -> None:
+    y.copy_(functional.linear(x.float(), weight.float(), bias.float()))
+
+
+def quantize_fp8(x: Tensor, scale: float, y: Tensor) -> None:
+    y.copy_((x / scale).clamp_(-E4M3_MAX, E4M3_MAX))

@@ -12,6 +12,7 @@ import numpy as np
 from opconform import files
 from opconform.cli import options
 from opconform.cli.bench import shapes
+from opconform.cli.bench.traffic import traffic
 from opconform.errors import UsageError
 from opconform.inputs.choices import RandomSource
 from opconform.inputs.draw import Draw
@@ -27,8 +28,8 @@ from opconform.spec.arguments import spelled
 FORMAT_VERSION = 1
 MOST_ELEMENTS = 2**28
 OURS = {"cpu": "refops.jit", "cuda": "refops.cuda"}
-_USUAL = [shapes.SHAPES[name] for name in ("decode", "cache", "large")]
-_LINE = "{:<22}{:<21}{:<13}{}"
+_USUAL = ["decode", "cache", "large", "prefill"]
+_LINE = "{:<22}{:<21}{:<21}{}"
 _TIMES = ("port_seconds", "ours_seconds", "copy_seconds")
 
 
@@ -36,7 +37,7 @@ def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     options.add_port(add)
     options.add_selection(add)
-    usual = "may be repeated (default decode, cache and large; for a SLOW port decode)"
+    usual = "may be repeated (default decode, cache, large and prefill; for a SLOW port decode)"
     add("--shape", action="append", type=shapes.parse_shape, help=f"{shapes.HELP}; {usual}")
     add("--json", type=Path, metavar="FILE", help="write the times here")
 
@@ -48,8 +49,6 @@ def forget(words: Sequence[str]) -> None:
 def main(given: Namespace) -> int:
     if given.json:
         files.clear(given.json, files.TIMES)
-    if any(math.prod(shape) > MOST_ELEMENTS for shape in given.shape or ()):
-        raise UsageError(f"a shape may have at most {MOST_ELEMENTS} elements")
     with ExitStack() as stack:
         port = stack.enter_context(Port.open(given.port, given.timeout))
         declared, runner = (
@@ -60,14 +59,15 @@ def main(given: Namespace) -> int:
             raise UsageError(
                 f"cannot time {given.port}: {declared.unavailable or 'it is emulated'}"
             )
+        wanted = given.shape or (_USUAL[:1] if declared.slow else _USUAL)
+        chosen = {name: _shapes(OPS[name], wanted) for name in given.op or declared.ops}
         device = "cpu" if declared.runs_on == "cpu" else "cuda"
         ours = stack.enter_context(Port.open(OURS[device]))
-        wanted = given.shape or (_USUAL[:1] if declared.slow else _USUAL)
         heading = f"{'port µs':>11}{'ours µs':>11}{'copy µs':>11}{'of ours':>9}{'of copy':>9}"
         print(_LINE.format("op", "dtypes", "shape", heading))
         cells = []
-        for name in dict.fromkeys(given.op or declared.ops):
-            for cell in _cells(OPS[name], runner, ours, wanted, device):
+        for name, its_shapes in chosen.items():
+            for cell in _cells(OPS[name], runner, ours, its_shapes, device):
                 cells.append(cell)
                 print(_line(cell), flush=True)
     if given.json:
@@ -81,6 +81,14 @@ def main(given: Namespace) -> int:
     return 0
 
 
+def _shapes(op: Op, wanted: Sequence[Shape | str]) -> list[Shape]:
+    found = shapes.chosen(op, wanted)
+    for sizes in (shapes.sizes(op, shape) for shape in found):
+        if any(math.prod(sizes[a] for a in arg.axes) > MOST_ELEMENTS for arg in op.arrays):
+            raise UsageError(f"an array may have at most {MOST_ELEMENTS} elements")
+    return found
+
+
 def _cells(
     op: Op, runner: Runner, ours: Port, wanted: Sequence[Shape], device: str
 ) -> Iterator[dict[str, Any]]:
@@ -89,9 +97,14 @@ def _cells(
         why = f"{ours.name} has no {op}, so there is nothing of ours to compare with"
         yield {"op": op.name, "status": "not_run", "reason": why}
         return
+    if not wanted:
+        why = f"no shape that was given fits its sizes, {'x'.join(op.axes)}"
+        yield {"op": op.name, "status": "not_run", "reason": why}
+        return
     results: dict[Dtypes, list[Result]] = {}
     for clause, dtypes in runner.items:
-        if clause.op is op:
+        if clause.op.name == op.name:
+            op = clause.op  # under the port's conventions
             results.setdefault(dtypes, []).append(result := runner.verdict(clause, dtypes))
             if result.status == "failed":
                 why = f"{clause.id} failed in {label(dtypes)}; see `opconform run`"
@@ -103,9 +116,8 @@ def _cells(
             yield cell | {"status": status, "reason": verdicts[0].reason or status}
             continue
         for shape in wanted:
-            if len(shape) <= max(2, len(op.axes)):
-                times = _times(op, dtypes, shape, runner.port, ours, device)
-                yield cell | {"shape": list(shape)} | times
+            times = _times(op, dtypes, shape, runner.port, ours, device)
+            yield cell | {"shape": list(shape)} | times
 
 
 def _times(
@@ -113,27 +125,35 @@ def _times(
 ) -> dict[str, Any]:
     from opconform.cli.bench.ceiling import copies  # imports Numba
 
-    dims = (math.prod(shape),) if len(op.axes) == 1 else (*shape, 1)[: len(op.axes)]
+    sizes = shapes.sizes(op, shape)
+    dims = tuple(sizes.values())
     if not port.limits.admits(op, dims):
         return {"status": "not_run", "reason": "beyond the port's LIMITS"}
-    call = _repeatable(Draw(op, dtypes, dims, RandomSource(np.random.default_rng(0)), port.limits))
-    arrays = [arg for arg in op.arrays if call[arg.name] is not None]
-    traffic = sum(call[arg.name].nbytes * (1 + (arg.role == "inout")) for arg in arrays)
+    call, our_call = (
+        _repeatable(Draw(each, dtypes, dims, RandomSource(np.random.default_rng(0)), port.limits))
+        for each in (op, op.following(()))
+    )
+    given = (arg.name for arg in op.arrays if call[arg.name] is not None)
+    moved = traffic(op, sizes, {name: call[name].itemsize for name in given})
     try:
-        our_seconds = ours.time(call)  # first, since a port's threads may spin on afterwards
+        our_seconds = ours.time(our_call)  # first, since a port's threads may spin on afterwards
     except NotTimed as error:
         raise UsageError(f"cannot time {ours.name}: {error}") from None
     try:
         seconds = port.time(call)
     except NotTimed as error:
         return {"status": "failed", "reason": str(error)}
-    copy = min(best_turn(way(), wait_for(device)) for way in copies(traffic, device).values())
+    copy = min(best_turn(way(), wait_for(device)) for way in copies(moved, device).values())
     times = dict(zip(_TIMES, (seconds, our_seconds, copy), strict=True))
-    return {"status": "timed", "bytes": traffic, **times}
+    return {"status": "timed", "bytes": moved, **times}
 
 
 def _repeatable(draw: Draw) -> Call:
     """Ordinary values, but for an op in place such that no repeats make them overflow or fade."""
+    if draw.op.name == "attention":
+        # Only where there are as many queries as keys does `top_left` leave the work the same.
+        causal = draw.sizes["Lq"] == draw.sizes["Lk"]
+        return draw.call(mask=None, causal=causal, scale=1 / draw.sizes["D"])
     call, (first, *others) = draw.call(), draw.op.inputs
     if first.role != "inout":
         return call
