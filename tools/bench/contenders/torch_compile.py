@@ -1,15 +1,15 @@
 """torch.compile with Inductor, specialised to the cell's shape and scalars."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch.nn import functional
 
 from bench.cells import Arguments, Cell
-from bench.contenders import Bound, Ways
+from bench.contenders import Bound, Ways, torch_eager
 from bench.contenders.formulas import FORMULAS, Values
-from bench.contenders.torch_eager import attend, bind_attention, linear__linear, to_numpy, to_torch
-from bench.contenders.torch_eager import bind as bind_function
+from bench.contenders.torch_eager import attend, bind_attention, to_numpy, to_torch
 
 FUNCTIONS = {
     "xp": torch,
@@ -18,13 +18,18 @@ FUNCTIONS = {
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
 }
+# linear must not be widened, and Inductor fails on add_rms_norm's formula with a KeyError.
+EAGER: dict[str, Any] = {
+    "linear": torch_eager.linear__linear,
+    "add_rms_norm": torch_eager.add_rms_norm__rms_norm,
+}
 specialised = partial(torch.compile, dynamic=False, fullgraph=True)
 
 
 def ways(cell: Cell) -> Ways:
     torch.compiler.reset()  # Or each call would first try the guards of earlier cells.
-    if cell.op == "linear":
-        return {"inductor": partial(bind_function, cell, specialised(linear__linear))}
+    if cell.op in EAGER:
+        return {"inductor": partial(torch_eager.bind, cell, specialised(EAGER[cell.op]))}
     if cell.op == "attention":
         folded = cell.sizes["Lq"] < cell.sizes["Lk"]
         return {"inductor": partial(bind_attention, cell, specialised(attend), folded)}
