@@ -65,7 +65,7 @@ class Cell:
 
     def dtype_of(self, arg: Arg) -> np.dtype[Any]:
         if not isinstance(arg.typed, int):
-            return arg.typed.dtype
+            return np.dtype(arg.typed.dtype)
         if arg.name == "inv_rms":
             return FP32
         converted = {"cast": DTYPES[CAST_TO[self.dtype]], "quantize_fp8": E4M3}

@@ -121,7 +121,7 @@ def declared(cell: Cell, how: str, name: str) -> tuple[int, ...]:
 
 def constants(cell: Cell, how: str, dtype: str, arguments: Arguments) -> dict[str, Array]:
     """What a model would hold as initialisers, which ONNX Runtime may pack beforehand."""
-    floats = {name: [value] for name, value in cell.scalars.items()}
+    floats: Arguments = {name: [value] for name, value in cell.scalars.items()}
     floats |= {"one": [1], "root_n": [math.prod(cell.shape) ** 0.5]}
     integers = {f"axis{axis}": np.array([axis]) for axis in range(3)}
     held = ["cos", "sin"] if cell.op == "rope" else ["weight", "bias"] if how == "packed" else []

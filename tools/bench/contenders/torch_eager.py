@@ -14,6 +14,7 @@ from bench.cells import DTYPES, E4M3, E4M3_MAX, Arguments, Array, Cell
 from bench.contenders import Bound, Ways, spellings
 
 Outputs = dict[str, Tensor]
+activations: Any = torch._C._nn  # They take `out=`, which their stubs and `functional` leave out.
 
 
 def ways(cell: Cell) -> Ways:
@@ -212,15 +213,15 @@ def add_rms_norm__formula(
 
 
 def gelu(x: Tensor, y: Tensor) -> None:
-    torch._C._nn.gelu(x, out=y)
+    activations.gelu(x, out=y)
 
 
 def gelu_tanh(x: Tensor, y: Tensor) -> None:
-    torch._C._nn.gelu(x, approximate="tanh", out=y)
+    activations.gelu(x, approximate="tanh", out=y)
 
 
 def silu_and_mul(gate: Tensor, up: Tensor, y: Tensor) -> None:
-    torch._C._nn.silu(gate, out=y).mul_(up)
+    activations.silu(gate, out=y).mul_(up)
 
 
 def rope(
