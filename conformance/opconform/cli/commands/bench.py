@@ -55,12 +55,12 @@ def main(given: Namespace) -> int:
             port.declaration,
             Runner(port, options.selection(given, own_shapes=False)),
         )
+        wanted = given.shape or (_USUAL[:1] if declared.slow else _USUAL)
+        chosen = {name: _shapes(OPS[name], wanted) for name in given.op or declared.ops}
         if declared.unavailable or declared.runs_on == "emulated":
             raise UsageError(
                 f"cannot time {given.port}: {declared.unavailable or 'it is emulated'}"
             )
-        wanted = given.shape or (_USUAL[:1] if declared.slow else _USUAL)
-        chosen = {name: _shapes(OPS[name], wanted) for name in given.op or declared.ops}
         device = "cpu" if declared.runs_on == "cpu" else "cuda"
         ours = stack.enter_context(Port.open(OURS[device]))
         heading = f"{'port µs':>11}{'ours µs':>11}{'copy µs':>11}{'of ours':>9}{'of copy':>9}"
