@@ -31,6 +31,9 @@ HOME = {
     "infinity": {
         "nan_bound",
         "crossed_bounds",
+        "masked",
+        "masked_keys",
+        "no_key",
         "infinity",
         "overflow",
         "aliasing_nan",
@@ -99,7 +102,8 @@ def test_special_values_stay_in_their_own_clauses_and_the_rest_in_the_domain(op,
                 assert kinds & {"nan", "infinity"} or in_domain(call), clause.id
             assert all(clause.name in HOME[kind] for kind in found), (clause.id, found)
             wanted = {"nan": "nan", "infinity": "infinity", "overflow": "infinity"}.get(clause.name)
-            assert wanted is None or wanted in found, clause.id
+            saturates = (op.name, clause.name) == ("quantize_fp8", "overflow")
+            assert wanted is None or wanted in found or saturates, clause.id
 
 
 def cast_inputs(src, dst):

@@ -1,6 +1,7 @@
 """`assert_conforms` on a porter's own data."""
 
 import itertools
+import runpy
 import tracemalloc
 from types import SimpleNamespace
 
@@ -9,6 +10,7 @@ import pytest
 
 from catalogue import LEGAL
 from opconform import NotJudged, assert_conforms
+from opconform.cli.commands.init import examples
 from opconform.numerics.formats import BF16
 from opconform.ops import OPS
 
@@ -205,7 +207,8 @@ def test_a_long_row_is_judged_given_its_depth():
 
 def called(port, op, scales, seed):
     """The op's inputs, each scaled by a power of two, and what the port makes of them."""
-    dims = {"rows": 5, "D": 24, "outer": 2, "inner": 24, "stride": 3}
+    dims = {"rows": 5, "D": 24, "outer": 2, "inner": 24, "stride": 3, "M": 5, "K": 24, "N": 3}
+    dims |= {"H": 2, "Lq": 3, "G": 1, "Lk": 5, "tokens": 3, "heads": 2, "P": 3}
     args = {}
     for n, arg in enumerate(op.args):
         value = normal(*(dims[axis] for axis in arg.axes), seed=seed + n) * np.float32(
@@ -214,6 +217,8 @@ def called(port, op, scales, seed):
         args[arg.name] = (
             value if arg.axes else abs(float(value)) if arg.role == "scalar" else np.dtype("f4")
         )
+        if not arg.is_float and arg.role != "dtype":
+            args[arg.name] = np.arange(value.size) if arg.axes else bool(seed % 2)
     inputs = {
         a.name: np.copy(args[a.name]) if a.axes else args[a.name]
         for a in op.args
@@ -229,11 +234,14 @@ def test_no_legal_kernel_is_wrong_anywhere_in_fp32s_range(op):
     # Beyond the domain the bound assumes gradual underflow, and the rest take other arguments.
     apart = ("lane_sum", "expanded_modulate", "only_fp16", "declares_limits", "library")
     ports = [port.build() for port in LEGAL if not port.name.startswith(apart)]
+    ports.append(SimpleNamespace(**runpy.run_path(str(examples() / "numpy_port.py"))))
     for port in (port for port in ports if hasattr(port, op.name)):
+        conventions = getattr(port, "CONVENTIONS", {}).get(op.name, ())
         for seed in range(150):
             scales = rng.integers(-145, 100, len(op.args)) * rng.integers(0, 2, len(op.args))
             try:
-                assert_conforms(op.name, *called(port, op, scales.tolist(), seed))
+                made = called(port, op, scales.tolist(), seed)
+                assert_conforms(op.name, *made, conventions=conventions)
                 judged += 1
             except NotJudged:
                 pass

@@ -77,7 +77,7 @@ LAUNCHES = sorted(
 
 def test_every_kernel_in_the_sources_is_checked():
     sources = "".join(file.read_text("utf-8") for file in toolkit.SOURCES.glob("*.cu"))
-    defined = re.findall(r"__global__ void\s+(?:__launch_bounds__\S+\s+)?(\w+)", sources)
+    defined = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*\)\s+)?(\w+)", sources)
     assert set(defined) == {kernel.name for kernel, _ in LAUNCHES}
 
 

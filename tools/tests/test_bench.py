@@ -119,7 +119,7 @@ def test_a_worker_is_stopped_between_calls_and_survives_a_crash():
         with pytest.raises(Failed, match="ValueError"):
             worker.call(int, "text")
         with pytest.raises(Failed, match="code 3"):
-            worker.call(os._exit, 3)
+            worker.call(exec, "import os; os._exit(3)")
         pid = worker.call(os.getpid)
     assert not Path(f"/proc/{pid}").exists()
 
@@ -213,7 +213,8 @@ def test_a_run_writes_its_report(tmp_path, capsys):
 
 def test_no_gpu_means_no_figure(tmp_path):
     command = [sys.executable, "-m", "bench", "--device", "cuda", "--output", tmp_path / "b.json"]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(ROOT / "tools")}
+    path = os.pathsep.join(str(ROOT / folder) for folder in ("tools", "impl", "conformance"))
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": path}
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert run.returncode == 2
     assert re.fullmatch("GPU benchmark not run: .*(CUDA|cupy).*\n", run.stderr)

@@ -73,8 +73,9 @@ __device__ void attend(const Scoring<T>& scoring, Index top, Index left, Index w
   });
 }
 
+// To fit more blocks on a multiprocessor, the compiler would spill registers.
 template <class T>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, 1)
 attention(Index heads, Index queries, Index width, Index groups, Index keys, const T* q, const T* k,
           const T* v, const T* mask, float scale, bool causal, T* y) {
   const Scoring<T> scoring{queries, keys, mask, scale, causal};

@@ -8,9 +8,10 @@ constexpr unsigned WARP = 32;
 
 __shared__ double exchange[MAX_THREADS];
 
-// Combines the values of the `count` threads whose ranks in the block lie `step` apart.
+// Combines the values of the `count` threads whose ranks in the block lie `step` apart. `result`
+// starts as a value that changes nothing.
 template <class C, class F>
-__device__ C reduce(C value, unsigned step, unsigned count, F combine) {
+__device__ C reduce(C value, unsigned step, unsigned count, C result, F combine) {
   const unsigned span = step * count;
   for (; step < span && step < WARP; step *= 2)
     value = combine(value, __shfl_xor_sync(~0u, value, step));
@@ -21,8 +22,7 @@ __device__ C reduce(C value, unsigned step, unsigned count, F combine) {
   const unsigned first = rank & ~(span - step);
   values[rank] = value;
   __syncthreads();
-  C result = values[first];
-  for (unsigned offset = step; offset < span; offset += step)
+  for (unsigned offset = 0; offset < span; offset += step)
     result = combine(result, values[first + offset]);
   __syncthreads();  // The next reduction overwrites the values.
   return result;
@@ -30,7 +30,7 @@ __device__ C reduce(C value, unsigned step, unsigned count, F combine) {
 
 template <class C>
 __device__ C sum_over_threads(C value, unsigned step, unsigned count) {
-  return reduce(value, step, count, [](C a, C b) { return a + b; });
+  return reduce(value, step, count, C(0), [](C a, C b) { return a + b; });
 }
 
 template <class C>
@@ -41,7 +41,7 @@ __device__ C sum_over_y(C value) { return sum_over_threads(value, BLOCK_X, block
 
 // A NaN counts only where every value is one.
 __device__ inline float max_over_x(float value) {
-  return reduce(value, 1, BLOCK_X, [](float a, float b) { return fmaxf(a, b); });
+  return reduce(value, 1, BLOCK_X, value, [](float a, float b) { return fmaxf(a, b); });
 }
 
 // NVRTC has no INFINITY.
