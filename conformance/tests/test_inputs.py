@@ -146,12 +146,14 @@ def test_the_default_run_has_large_shapes(op):
         if c.only(op.dtypes[0])
         for case in Property(c, op.dtypes[0]).listed
     ]
-    assert max(shape[op.width_axis] for shape in shapes) > 1_000_000
-    assert len(op.axes) == 1 or max(shape[0] for shape in shapes) > 65_536
-    assert (
-        max(math.prod(c.shape) for c in Property(op.clauses["index_width"], op.dtypes[0]).listed)
-        > 2**31
-    )
+    # A head is never that wide, and a longer mean has no bound.
+    wide_enough = {"rope": 512, "attention": 512, "layer_norm": 200_000}.get(op.name, 1_000_000)
+    assert max(shape[op.width_axis] for shape in shapes) > wide_enough
+    others = [size for s in shapes for axis, size in enumerate(s) if axis != op.width_axis]
+    assert not others or max(others) > 65_536
+    if op.name not in ("linear", "attention"):
+        largest = Property(op.clauses["index_width"], op.dtypes[0]).listed
+        assert max(math.prod(case.shape) for case in largest) > 2**31
 
 
 def test_the_strided_types_are_wider_and_narrower_than_each_other_under_both_compute_types():
@@ -211,6 +213,22 @@ KNOWN = [
     ("clamp.nan", 0, [math.nan], [0]),
     ("clamp.crossed_bounds", 0, [1], [2]),
     ("clamp.signed_zero", 0, [-0.0], [0.0]),
+    ("softmax.running_maximum", 0, [1, 0, 0], [math.nan, 0, 0]),
+    ("softmax.masked", 0, [0] * 1024 + [1], [math.nan] * 1025),
+    ("log_softmax.large_offset", 0, [-math.log(2)] * 2, [0, 0]),
+    ("log_softmax.final_rounding", 0, [-0.00247, -6], [0, -6]),
+    ("layer_norm.large_offset", 0, [-1.3416, -0.4472, 0.4472, 1.3416], [math.nan] * 4),
+    ("add_rms_norm.residual_rounding", 0, [1 + 2**-7], [1]),
+    ("gelu_tanh.tails", 0, [10.5], [math.nan]),
+    ("silu_and_mul.tails", 0, [0], [math.nan]),
+    ("rope.pairing", 0, [0, 0, 1, 0], [0, 1, 0, 0]),
+    ("linear.split_k", 0, [1], [0]),
+    ("quantize_fp8.overflow", 0, [448], [math.nan]),
+    ("quantize_fp8.final_rounding", 0, [1], [1.125]),
+    ("attention.masked_keys", 0, [1], [100]),
+    ("attention.large_scores", 0, [1], [0]),
+    ("attention.no_key", 0, [0, 1], [math.nan, 1]),
+    ("attention.final_rounding", 0, [30000], [math.inf]),
 ]
 
 
@@ -226,7 +244,7 @@ def test_a_known_input_admits_the_right_value_and_not_the_faulty_one(
     clause = CLAUSES[clause_id]
     prop = Property(clause, clause.known_inputs[number][0])
     (call,) = (prop.call(case) for case in prop.listed if case.known == number)
-    name = clause.op.outputs[-1].name
+    name = "residual" if "residual" in clause.name else clause.op.outputs[-1].name
     for result, wrong in ((right, False), (faulty, True)):
         output = FORMAT_OF[call[name].dtype].array(result).reshape(call[name].shape)
         assert bool(judge(call, {name: output}).mismatch) == wrong

@@ -319,10 +319,11 @@ def test_a_matrix_unit_that_truncates_is_admitted(seed, length, group, adverse):
         (f.tanh, 32 / np.tanh(1)),
         (f.erf, 32 / 0.8427),
         (lambda x: f.total(x, "d"), 9),
-        (lambda x: f.may_round(x, BF16), 2**16),
+        (lambda x: f.may_round(x, BF16), 2),  # the way to 1
+        (lambda x: f.may_round(x * (1 + 2**-8), BF16), (2**16 + 1) / (1 + 2**-8)),
         (lambda x: f.may_truncate(x, BF16), 2**17),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_rule_allows_what_it_says_and_no_more(formula, roundoffs):
     block = allowed(call_of(formula, "rd", **rows(x=[1 + 2.0**-23] * 10)))

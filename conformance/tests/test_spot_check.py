@@ -237,7 +237,7 @@ def test_no_legal_kernel_is_wrong_anywhere_in_fp32s_range(op):
     ports.append(SimpleNamespace(**runpy.run_path(str(examples() / "numpy_port.py"))))
     for port in (port for port in ports if hasattr(port, op.name)):
         conventions = getattr(port, "CONVENTIONS", {}).get(op.name, ())
-        for seed in range(150):
+        for seed in range(180):
             scales = rng.integers(-145, 100, len(op.args)) * rng.integers(0, 2, len(op.args))
             try:
                 made = called(port, op, scales.tolist(), seed)
