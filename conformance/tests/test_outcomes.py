@@ -134,7 +134,7 @@ def test_what_x_leaves_out_shows_as_not_run(workers):
 
 
 @pytest.mark.parametrize(
-    ("port", "words"), [(None, []), ("missing.py", []), ("port.py", ["--opconform-op=softmax"])]
+    ("port", "words"), [(None, []), ("missing.py", []), ("port.py", ["--opconform-op=conv2d"])]
 )
 def test_pytest_that_cannot_start_fails_and_leaves_no_json(port, words):
     assert under_pytest(*words, port=port).returncode == pytest.ExitCode.USAGE_ERROR
@@ -162,7 +162,7 @@ def test_a_run_that_cannot_start_leaves_no_json(words):
 
 def test_a_wrong_option_leaves_no_json_and_names_the_ops(capsys):
     for path in ("port.py", JSON):
-        assert main(["run", "--op=softmax", "--port=port.py", f"--json={path}"]) == 2
+        assert main(["run", "--op=conv2d", "--port=port.py", f"--json={path}"]) == 2
     assert (JSON.exists(), Path("port.py").exists()) == (False, True)
     assert "The ops are add_row_bias_inplace, " in capsys.readouterr().err
 

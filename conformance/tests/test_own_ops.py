@@ -24,14 +24,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 f32 = np.float32
 DTYPE = {
     "cross_entropy": "bf16",
-    "linear": "fp16",
+    "matmul": "fp16",
     "roll": "bf16",
     "masked_fill": "fp16",
     "embedding": "fp32",
     "column": "fp32",
     "quantize": "fp32",
     "dequantize": "e4m3",
-    "attention": "fp32",
+    "cross_attention": "fp32",
 }
 VALUES = ("formula", "range", "nan", "infinity", "subnormals", "final_rounding", "empty")
 
@@ -61,7 +61,7 @@ def test_a_right_library_passes_the_clauses_for_libraries(op):
     assert not_passed(results) == {}
 
 
-@pytest.mark.parametrize(("op", "name"), [("linear", "bias"), ("attention", "keep")])
+@pytest.mark.parametrize(("op", "name"), [("matmul", "bias"), ("cross_attention", "keep")])
 def test_a_library_must_check_a_size_that_the_first_argument_lacks(op, name):
     with Port.in_process(library(OPS[op], unchecked=[name])) as port:
         assert list(not_passed(verdicts(port, op, "fp32", ["shape_mismatch"]))) == [
@@ -153,11 +153,11 @@ FAULTS = [
     ("cross_entropy", "formula", changing("cross_entropy", target=lambda t: t % 256)),
     ("cross_entropy", "formula", changing("cross_entropy", logits=halved)),
     ("cross_entropy", "nan", changing("cross_entropy", logits=np.nan_to_num)),
-    ("linear", "optional_arguments", changing("linear", bias=lambda _: None)),
-    ("linear", "formula", changing("linear", b=lambda b: b.T.reshape(b.shape))),
-    ("attention", "formula", changing("attention", causal=lambda _: False)),
-    ("attention", "formula", changing("attention", keep=np.ones_like)),
-    ("attention", "sizes", changing("attention", v=lambda v: v[:1].repeat(len(v), 0))),
+    ("matmul", "optional_arguments", changing("matmul", bias=lambda _: None)),
+    ("matmul", "formula", changing("matmul", b=lambda b: b.T.reshape(b.shape))),
+    ("cross_attention", "formula", changing("cross_attention", causal=lambda _: False)),
+    ("cross_attention", "formula", changing("cross_attention", keep=np.ones_like)),
+    ("cross_attention", "sizes", changing("cross_attention", v=lambda v: v[:1].repeat(len(v), 0))),
     ("roll", "formula", changing("roll", by=lambda by: by % 256)),
     ("masked_fill", "formula", changing("masked_fill", mask=np.logical_not)),
     ("embedding", "formula", changing("embedding", ids=lambda ids: np.maximum(ids, 1) - 1)),
@@ -179,7 +179,7 @@ def test_a_wrong_kernel_fails_and_its_shrunk_input_can_be_replayed(op, clause, k
         assert violation_in(call, port.call(call)) is None
 
 
-@pytest.mark.parametrize("op", ["linear", "column"])
+@pytest.mark.parametrize("op", ["matmul", "column"])
 def test_the_vectors_tell_a_right_kernel_from_a_wrong_one(op):
     wrong = next(kernel for name, _, kernel in FAULTS if name == op)
     with Port.in_process(own_numpy) as right, port_of(op, wrong) as faulty:

@@ -107,7 +107,7 @@ def test_coverage_of_a_c_port_with_an_op_of_its_own(opconform, tmp_path, monkeyp
         monkeypatch.setenv(name, "")
     assert opconform("header --spec 'my ops.py'") == 0
     Path("opconform.h").write_text(opconform.out)
-    Path("k.c").write_text((HERE / "own_c.c").read_text().partition("int opconform_linear")[0])
+    Path("k.c").write_text((HERE / "own_c.c").read_text().partition("int opconform_matmul")[0])
     subprocess.run(shlex.split("gcc --coverage -O1 -shared -fPIC k.c -o k.so -lm"), check=True)
     assert opconform("run --port ./k.so") == 2
     assert "--spec FILE" in opconform.err
@@ -200,7 +200,7 @@ def test_names_that_c_has_taken_still_give_a_header_that_compiles(tmp_path, comp
         ("--shape clamp=100000x100000", "at most 268,435,456 elements"),
         ("--shape clamp=2x2 --op cast", "which --op leaves out"),
         ("--shape clamp=2x9 --width-multiple 8", "beyond LIMITS"),
-        (f"--shape attention=3x4x8x2x4 --spec '{SPEC}'", "4x4x8x2x4 do"),
+        (f"--shape cross_attention=3x4x8x2x4 --spec '{SPEC}'", "4x4x8x2x4 do"),
     ],
 )
 def test_a_shape_that_cannot_be_used_is_refused(opconform, options, words):

@@ -47,7 +47,7 @@ def test_calls_hold_the_clauses_values_and_the_users(call):
 
 
 @quick
-@given(shapes(runpy.run_path(SPEC)["attention"], max_elements=100))
+@given(shapes(runpy.run_path(SPEC)["cross_attention"], max_elements=100))
 def test_shapes_are_related(shape):
     assert len(shape) == 5
     assert shape[0] % shape[3] == 0

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 from native import judged, opconform
 from opconform.cli.commands.init import examples
+from opconform.files import read_tensors
 from opconform.judging.properties import Property
 from opconform.numerics.formats import FORMATS
 from opconform.ops import OPS
@@ -26,18 +27,25 @@ def entries(vectors):
     return [e for e in json.loads((vectors / "manifest.json").read_text())["entries"] if e["file"]]
 
 
+def read(path):
+    """The library's own reader for NumPy has no FP8."""
+    if "quantize_fp8" not in path.name:
+        return load_file(path)
+    return {name: array.copy() for name, array in read_tensors(path, 2**30)[0].items()}
+
+
 def run_vectors(vectors, outputs, **kernels):
     """What a porter would write, from the files alone."""
     outputs.mkdir(exist_ok=True)
     arguments = json.loads((vectors / "manifest.json").read_text())["arguments"]
     for entry in entries(vectors):
-        tensors, written = load_file(vectors / entry["file"]), {}
+        tensors, written = read(vectors / entry["file"]), {}
         for number in range(entry["calls"]):
             values = []
             for arg in arguments[entry["op"]]:
                 value = tensors.get(key := f"{number}.{arg['name']}")
                 if arg["role"] == "scalar":
-                    value = float(value[0])
+                    value = value[0].item()
                 elif arg["role"] == "dtype":
                     value = FORMATS[entry["dtypes"][-1]].dtype
                 elif arg["role"] != "in" and value is not None:

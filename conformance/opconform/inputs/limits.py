@@ -88,7 +88,8 @@ class Limits:
             if key in GENERAL:
                 general[key] = _positive(key, value)
             else:
-                sizes[_size_named(key)] = Size.parse(key, value)
+                name = _size_named(key)
+                sizes[name] = Size.parse(name, value)
         limits = cls(**general, sizes=sizes)
         if MOST_ALIGNMENT % limits.alignment:
             raise UsageError(f"LIMITS['alignment'] must be a power of two up to {MOST_ALIGNMENT}")

@@ -16,7 +16,7 @@ int opconform_cross_entropy(opconform_dtype dtype, int64_t rows, int64_t V, cons
     return OPCONFORM_OK;
 }
 
-int opconform_linear(opconform_dtype dtype, int64_t M, int64_t K, int64_t N, const void *a,
+int opconform_matmul(opconform_dtype dtype, int64_t M, int64_t K, int64_t N, const void *a,
                      const void *b, const void *bias, void *c) {
     for (int64_t i = 0; i < M * N; i++) {
         float sum = bias ? opconform_load(dtype, bias, i % N) : 0;

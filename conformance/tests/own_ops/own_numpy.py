@@ -15,13 +15,13 @@ def cross_entropy(logits, target, loss):
 
 
 @quiet
-def linear(a, b, bias, c):
+def matmul(a, b, bias, c):
     product = a.astype(f32) @ b.astype(f32)
     c[...] = product if bias is None else product + bias.astype(f32)
 
 
 @quiet
-def attention(q, k, v, keep, scale, causal, o):
+def cross_attention(q, k, v, keep, scale, causal, o):
     if o.size:
         k, v = (np.repeat(each.astype(f32), len(q) // len(k), 0) for each in (k, v))
         scores = np.where(keep, q.astype(f32) @ k.transpose(0, 2, 1) * f32(scale), f32(-30000))

@@ -24,8 +24,8 @@ from opconform.spec import (
 )
 from opconform.strategies import integers, magnitudes, positive
 
-linear = Op(
-    "linear",
+matmul = Op(
+    "matmul",
     lambda a, b, bias: dot(a, b, "K") if bias is None else dot(a, b, "K") + bias,
     [
         Arg("a", "in", "the rows", ("M", "K")),
@@ -45,8 +45,8 @@ def attend(q, k, v, keep, scale, causal):
     return dot(weights, take(v, "G", head), "S") / total(weights, "S")
 
 
-attention = Op(
-    "attention",
+cross_attention = Op(
+    "cross_attention",
     attend,
     [
         Arg("q", "in", "the queries", ("H", "L", "D"), domain=(-8, 1)),

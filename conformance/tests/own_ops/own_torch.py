@@ -10,7 +10,7 @@ def cross_entropy(logits, target, loss):
     loss.copy_(torch.nn.functional.cross_entropy(logits.float(), target, reduction="none"))
 
 
-def linear(a, b, bias, c):
+def matmul(a, b, bias, c):
     c.copy_(
         torch.nn.functional.linear(a.float(), b.float().T, None if bias is None else bias.float())
     )
