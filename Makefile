@@ -3,7 +3,7 @@
 # ARGS="..." is passed on by test, bench, peers, evidence, suite-speed, sanitize and gpu.
 PYTHON = python3
 VENV = .venv
-RUN = PYTHONPATH=tools:conformance/tests $(VENV)/bin/python -m
+RUN = PYTHONPATH=tools:impl:conformance:conformance/tests $(VENV)/bin/python -m
 INSTALL = $(RUN) pip install --quiet
 
 ifeq ($(VENV),.venv)

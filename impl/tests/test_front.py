@@ -171,6 +171,12 @@ def test_one_shared_element_is_refused(op, name, other):
     assert_refused(op, call, f"({name} overlaps {other}|{other} overlaps {name})")
 
 
+def test_the_first_rows_of_x_are_not_the_very_same_array():
+    x = np.ones((4, 4), np.float32)
+    with pytest.raises(refops.Error, match="y overlaps x in part"):
+        refops.broadcast_mul(Tensor(x), Tensor(x[0].copy()), Tensor(x[:2]), **SCALAR)
+
+
 @pytest.mark.parametrize("step", [1, -1])
 def test_neighbours_do_not_overlap(step):
     memory = np.array([2, 3], np.float32)
