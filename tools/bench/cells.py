@@ -69,7 +69,8 @@ class Cell:
         if arg.name == "inv_rms":
             return FP32
         converted = {"cast": DTYPES[CAST_TO[self.dtype]], "quantize_fp8": E4M3}
-        return converted[self.op] if self.op in converted and arg.typed else DTYPES[self.dtype]
+        own = self.op in converted and arg.typed
+        return np.dtype(converted[self.op] if own else DTYPES[self.dtype])
 
     @property
     def arrays(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:

@@ -53,7 +53,13 @@ def test_reference_code_brings_the_helpers_it_calls_and_no_other():
     def defined(op):
         return re.findall(r"^def (\w+)", ops.reference_code(OPS[op]), re.MULTILINE)
 
-    assert defined("rms_norm_backward") == ["inverse_rms", "rms_norm_backward"]
+    assert defined("rms_norm_backward") == [
+        "widen",
+        "total",
+        "dot",
+        "inverse_rms",
+        "rms_norm_backward",
+    ]
     assert defined("clamp") == ["clamp"]
 
 
