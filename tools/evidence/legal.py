@@ -5,23 +5,59 @@ import io
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import sharing
 from catalogue import Legal
+from opconform.judging.properties import Property
 from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Result
 from opconform.ports.claims import CLAIMS
 from opconform.ports.port import Port
+from opconform.spec import Clause, Dtypes
 
 
-def results(ports: Sequence[Legal], selection: Selection) -> dict[str, list[Result]]:
+_SWEEP = 40
+"""A clause with more small shapes than this is about sizes, and not about values."""
+
+
+class _TakingTurns(sharing.SharingRunner):
+    """In a third of an op's dtypes the port gets every call. In the others, which are other ports'
+    turn, it gets the clauses on values at their small shapes."""
+
+    def __init__(self, port: Port, selection: Selection, turn: int) -> None:
+        super().__init__(port, selection)
+        self.turn = turn
+        self.items = [
+            item
+            for item in self.items
+            if self._has_turn(*item) or len(self.property(*item).listed) in range(1, _SWEEP)
+        ]
+
+    def _has_turn(self, clause: Clause, dtypes: Dtypes) -> bool:
+        return (clause.op.all_dtypes.index(dtypes) + self.turn) % 3 == 0
+
+    def property(self, clause: Clause, dtypes: Dtypes) -> Property:
+        whole = super().property(clause, dtypes)
+        return whole if self._has_turn(clause, dtypes) else replace(whole, slow=True)
+
+
+def results(
+    ports: Sequence[Legal], selection: Selection, by_turns: bool = False
+) -> dict[str, list[Result]]:
     found = defaultdict(list)
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
         stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
         opened = [stack.enter_context(Port.in_process(port.build(), port.name)) for port in ports]
-        runners = [sharing.SharingRunner(port, selection) for port in opened]
+        having = [p for p in opened if not selection.ops or {*selection.ops} & {*p.declaration.ops}]
+        runners = [
+            _TakingTurns(port, selection, turn)
+            if by_turns
+            else sharing.SharingRunner(port, selection)
+            for turn, port in enumerate(having)
+        ]
         for name, result in sharing.verdicts(runners, selection.items(library=True, claims=CLAIMS)):
             found[name].append(result)
     return found

@@ -1,4 +1,7 @@
-"""Both catalogues on one seed. `make evidence` runs many seeds."""
+"""Both catalogues on one seed, with the legal ports taking turns at the large shapes and the sweeps.
+
+`make evidence` runs many seeds, and gives every port every call.
+"""
 
 import pytest
 
@@ -25,9 +28,10 @@ def test_every_pin_is_of_a_fault_in_the_catalogue():
     assert set(faults.PINS) <= {fault.name for fault in FAULTS}
 
 
+@pytest.mark.no_cover
 @pytest.mark.parametrize("op", [in_group(op, op, f"legal_{op}") for op in OPS])
 def test_no_legal_port_fails(op):
-    found = legal.results(LEGAL, Selection([op], seed=101))
+    found = legal.results(LEGAL, Selection([op], seed=101), by_turns=True)
     results = [(name, result) for name, each in found.items() for result in each]
     assert not [(name, result) for name, result in results if result.status == "failed"]
     passing = {name for name, result in results if result.status == "passed"}
