@@ -16,7 +16,6 @@ from opconform.ports.claims import CLAIMS
 from opconform.ports.port import Port
 from opconform.spec import Clause, Dtypes
 
-
 _SWEEP = 40
 """A clause with more small shapes than this is about sizes, and not about values."""
 

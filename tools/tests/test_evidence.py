@@ -1,4 +1,4 @@
-"""Both catalogues on one seed, with the legal ports taking turns at the large shapes and the sweeps.
+"""Both catalogues on one seed. The legal ports take turns at the large shapes and the sweeps.
 
 `make evidence` runs many seeds, and gives every port every call.
 """
