@@ -22,7 +22,7 @@ class Axes:
         leading = len(shape) - len(axes) + 1
         if not (leading >= 0 if axes[0] in self._folded else leading == 1):
             raise mismatch(self._op, name, "shape", shape, f"({', '.join(axes)})")
-        parts = shape[:leading], *((length,) for length in shape[leading:])
+        parts = [shape[:leading]] + [(length,) for length in shape[leading:]]
         self._lengths = dict(zip(axes, parts, strict=True)) | self._lengths
         if shape != self.shape(axes):
             raise mismatch(self._op, name, "shape", shape, self.shape(axes))

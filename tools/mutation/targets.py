@@ -1,5 +1,7 @@
 """What is mutated, and how a mutant takes the original's place in a forked process."""
 
+import ast
+import graphlib
 import importlib
 import os
 from collections.abc import Sequence
@@ -32,8 +34,25 @@ def _reload(module: ModuleType, source: str) -> None:
             names[name] = old
 
 
+def _module(file: str) -> str:
+    name = file.removeprefix("impl/").removesuffix(".py").removesuffix("/__init__")
+    return name.replace("/", ".")
+
+
+def _in_import_order(sources: dict[str, str]) -> list[str]:
+    """Each file after those that it imports from. A package's own file holds its exports."""
+    file_of, graph = {_module(file): file for file in sources}, graphlib.TopologicalSorter[str]()
+    for file, source in sources.items():
+        graph.add(file)
+        for node in (node for node in ast.parse(source).body if isinstance(node, ast.ImportFrom)):
+            names = (str(node.module), *(f"{node.module}.{each.name}" for each in node.names))
+            found = (file_of[name] for name in names if name in file_of)
+            graph.add(file, *(each for each in found if not each.endswith("__init__.py")))
+    return list(graph.static_order())
+
+
 class Target:
-    """Python modules, listed so that each comes after those that it imports."""
+    """Python modules, in any order."""
 
     def __init__(self, name: str, port: str, names: Sequence[str], tests: Sequence[str]):
         self.name, self.port, self.tests = name, port, tests
@@ -61,11 +80,10 @@ class Target:
 
     def install(self, mutant: Mutant) -> None:
         """Runs the changed module again, and those that may have imported from it."""
-        order = list(self.sources)
+        order = _in_import_order(self.sources)
         for file in order[order.index(mutant.file) :]:
-            name = file.removeprefix("impl/").removesuffix(".py").removesuffix("/__init__")
             source = mutant.source if file == mutant.file else self.sources[file]
-            _reload(importlib.import_module(name.replace("/", ".")), source)
+            _reload(importlib.import_module(_module(file)), source)
 
     def failed_to_build(self, outcome: Outcome) -> bool:
         return False
