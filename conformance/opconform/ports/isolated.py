@@ -34,6 +34,8 @@ class Isolated:
         self.serving = False
         try:
             greeting = self._start()
+            if "unusable" in greeting:
+                self._receive(EXIT_SECONDS)  # so that it exits in its own way
             if "declaration" not in greeting:
                 why = greeting.get("unusable") or f"while it was imported, it {greeting['message']}"
                 raise UsageError(f"cannot use the port {source}: {why}")
