@@ -12,7 +12,6 @@ from catalogue import Legal
 from opconform.judging.properties import Property
 from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Result
-from opconform.ports.claims import CLAIMS
 from opconform.ports.port import Port
 from opconform.spec import Clause, Dtypes
 
@@ -57,6 +56,8 @@ def results(
             else sharing.SharingRunner(port, selection)
             for turn, port in enumerate(having)
         ]
-        for name, result in sharing.verdicts(runners, selection.items(library=True, claims=CLAIMS)):
+        # A port that declares conventions has clauses of its own.
+        items = dict.fromkeys(item for runner in runners for item in runner.items)
+        for name, result in sharing.verdicts(runners, items):
             found[name].append(result)
     return found

@@ -99,6 +99,10 @@ def either(a: Any, b: Any) -> Any:
     return b if a is False else a if b is False else a | b
 
 
+def on_matrix_unit(dot: Term) -> bool:
+    return all(operand.format and operand.format.precision <= 11 for operand in dot.operands)
+
+
 def _marked(where: Any) -> Any:
     return where if where.any() else False
 
@@ -265,7 +269,6 @@ class Bounds:
         for x, other in ((a, b.size), (b, a.reach)):
             if not _is_zero(x.error):
                 error = error + along.dot(x.error, other)
-        narrow = all(operand.format and operand.format.precision <= 11 for operand in term.operands)
         summands = along.dot(a.reach != 0, b.reach != 0)
         return Bounded(
             along.dot(a.value, b.value),
@@ -275,7 +278,7 @@ class Bounds:
             magnitude,
             0,
             summands,
-            (4 if narrow else 1) + (7 if exponential_in(term.operands[0]) else 0),
+            (4 if on_matrix_unit(term) else 1) + (7 if exponential_in(term.operands[0]) else 0),
         )
 
     def _uncertainty(self, x: Bounded) -> tuple[Any, Any]:

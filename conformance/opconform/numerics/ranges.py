@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform.numerics.bounds import MOST_TERMS, Bounded, Bounds, Rules, either
+from opconform.numerics.bounds import MOST_TERMS, Bounded, Bounds, Rules, either, on_matrix_unit
 from opconform.numerics.double_double import leading
 from opconform.numerics.evaluation import INTEGERS, Along
 from opconform.numerics.formats import FP32, Array, Format
@@ -56,6 +56,24 @@ def _may_give_nan(infinite: Bounded, other: Bounded) -> Any:
 
 def _may_be_zero(x: Bounded) -> Any:
     return (x.error > 0) & (x.error >= x.size) & np.isfinite(x.size)
+
+
+def _subnormal_alignment(a: Bounded, b: Bounded, along: Along, term: Term) -> Any:
+    """The most that a matrix unit can take a product with a subnormal factor for.
+
+    It aligns the terms by the sums of their factors' exponent fields, and a subnormal's is that of
+    the least normal value. What it truncates from the others is then relative to that.
+    """
+    found, formats = 0.0, [operand.format for operand in term.operands]
+    if not on_matrix_unit(term):
+        return found
+    for x, other, fmt, its in zip((a, b), (b, a), formats, formats[::-1], strict=True):
+        assert fmt and its
+        if (subnormal := (x.reach > 0) & (x.size - x.error < fmt.min_normal)).any():
+            greatest = np.maximum(along.reduce(np.maximum, _finite(other.reach)), its.min_normal)
+            held = along.reduce(np.logical_or, subnormal)
+            found = np.maximum(found, held * fmt.min_normal * greatest)
+    return found
 
 
 def _keeps_grid(rule: Callable[..., Bounded]) -> Any:
@@ -214,12 +232,21 @@ class RangeBounds(Bounds):
             if (infinite := np.isinf(x.size)).any() and np.any(zero := _may_be_zero(other)):
                 result.unjudged = (along.dot(infinite, zero) > 0) | result.unjudged
         grid = np.where(grid < self.compute.min_normal, 0.0, grid)
+        if np.any(aligned := _subnormal_alignment(a, b, along, term)):
+            lost = self.gamma(4 * result.summands) * aligned
+            result.absolute = result.absolute + np.where(result.summands > 1, lost, 0.0)
+            grid = np.where(aligned >= grid / self.u, 0.0, grid)
         result.extent = Extent(grid, np.maximum(reach, peak), overflowed=self._overflows(reach))
         return result
 
     def round_to(self, x: Bounded, fmt: Format) -> Bounded:
         result = super().round_to(x, fmt)
         result.extent = Extent(np.where(result.error == 0, _lowest_bit(leading(result.value)), 0.0))
+        return result
+
+    def may_round(self, x: Bounded, fmt: Format, ulps: float = 0.5) -> Bounded:
+        result = super().may_round(x := self.closed(x), fmt, ulps)
+        result.extent = Extent(np.where(result.error == 0, _extent(x).grid, 0.0))
         return result
 
     def take(self, x: Bounded, index: Array, axis: int) -> Bounded:

@@ -2,6 +2,7 @@ from opconform.clauses import bounded
 from opconform.inputs import values
 from opconform.inputs.draw import Draw
 from opconform.inputs.rows import with_outliers
+from opconform.inputs.shapes import FAST_PATHS
 from opconform.inputs.values import magnitudes, shortened
 from opconform.numerics.formats import wide
 from opconform.ops.common.conventions import (
@@ -78,6 +79,13 @@ def residual_rounding(draw: Draw) -> Call:
     cancelling = -wide(x) * draw.picks([1, 1.5, 1 + 2**-6], x.shape)
     small = shortened(magnitudes(-12, -3))
     return draw.call(x=x, residual=draw.variant(small, shortened(values.ordinary), cancelling))
+
+
+@op.clause(**FAST_PATHS)
+def signed_zero(draw: Draw) -> Call:
+    """The sign of a zero in the residual follows IEEE 754."""
+    x = draw("x", values.sprinkled(values.zeros, 0.5))
+    return draw.call(x=x, residual=wide(x) * draw.picks([1, 1, -1], x.shape))
 
 
 bounded.add_overflow(

@@ -10,7 +10,7 @@ from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import FAST_PATHS
 from opconform.inputs.values import magnitudes, one_of, positive
 from opconform.numerics.bounds import MOST_TERMS
-from opconform.numerics.formats import wide
+from opconform.numerics.formats import Array, wide
 from opconform.ops.common.conventions import (
     ONE_PLUS_GAMMA,
     ROUND_BEFORE_GAMMA,
@@ -84,10 +84,26 @@ def sparse_rows(draw: Draw) -> Call:
     return draw.call(x=draw.thinned("x", x, count), beta=0, eps=2.0**-10)
 
 
-@op.clause(shapes=shapes.joined(_SPREAD, _SPREAD), large_shape_variants=2)
+_WIDE = shapes.listed(*((8, width) for width in (768, 1027, 1536, 2304, 2560, 4101, 8197, 16387)))
+
+
+def _spikes_on_an_offset(draw: Draw) -> Array:
+    """A mean's error moves the variance least where few elements differ from it. So a wide row of
+    those can have a far larger offset, and still be judged."""
+    width, height = draw.full_sizes["D"], math.sqrt(draw.full_sizes["D"])
+    spikes = wide(draw.thinned("x", draw("x", magnitudes(0, 1)), 0)) * height
+    deviation = np.sqrt(np.square(spikes).sum(1, keepdims=True) / width)
+    most = np.minimum(deviation * 2**24 / (3 * width), height * 2.0 ** draw.fmt("x").precision / 4)
+    offset = np.minimum(most, 2**15) * draw.uniform(0.8, 1, most.shape)
+    return np.asarray(wide(draw.fmt("x").array(offset)) + spikes)
+
+
+@op.clause(shapes=shapes.joined(_SPREAD, _SPREAD), large_shapes=_WIDE, large_shape_variants=2)
 def large_offset(draw: Draw) -> Call:
     """A mean that is large beside the spread does not spoil the variance."""
     fmt, shape = draw.fmt("x"), draw.shape("x")
+    if draw.full_sizes["D"] > 600:
+        return draw.call(x=_spikes_on_an_offset(draw), beta=0, eps=2.0**-20)
     # As far as the bound stays within a few percent, and the dtype still shows the spread.
     most = min(18 - (draw.full_sizes["D"] + 32).bit_length(), fmt.precision)
     low = max(most - draw.variant(0, 2, 0, 4), 0)

@@ -67,6 +67,10 @@ def _weights(draw: Draw, fmt: Format, shape: Shape) -> Array:
 
 
 def _fold(rows: int, width: int, case_index: int) -> Shape:
+    if 16 < rows <= 256 and 4096 <= width <= 8192:  # a matrix unit's path needs all three sizes
+        return rows, width if rows < 128 else width // 8, rows + 7
+    if min(rows, width) > 2048 and width > 4096:  # which asks for a large output
+        return rows, 8, width
     m, n = shapes.split(rows, case_index)
     return m, width, n + (4 if rows < 5 and case_index % 2 else 0)
 
@@ -75,12 +79,14 @@ _GEMMS = [
     *itertools.permutations((17, 35, 70)),
     *itertools.permutations((33, 66, 130)),
     *((m, 4096, 1024) for m in (1, 2, 3, 4, 5, 8, 16, 17)),
+    *((m, 512, 256) for m in (6, 7, *range(9, 16), 24, 32, 48, 64, 96)),
     (1, 896, 32003),
     (64, 64, 64),
     (128, 1024, 256),
     (257, 520, 131),
+    (130, 8, 131),
     (512, 512, 512),
-    (1030, 264, 1031),
+    (1030, 1032, 1031),
     (2049, 72, 4107),
 ]
 
@@ -149,6 +155,16 @@ def final_rounding(draw: Draw) -> Call:
     product = wide(weight) @ wide(x[0])
     bias = draw.variant(np.where(np.abs(product) > 2**-10, -product, 1), values.ordinary)
     return draw.call(x=x, weight=weight, bias=bias)
+
+
+@op.clause(shapes=shapes.listed(*[Own((2, 136, 40))] * 5), any_shape=False)
+def updated_weight(draw: Draw) -> Call:
+    """A weight may change in a single element between two calls, so no packed copy may be kept
+    on the strength of a sample."""
+    call = draw.fixed().call(x=values.ones, bias=...)
+    weight = np.array(call["weight"])
+    weight[tuple(draw.integer(1, size - 1) for size in weight.shape)] = 64
+    return call.having(weight=weight)
 
 
 @op.clause(large_shape_variants=2)

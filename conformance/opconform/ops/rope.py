@@ -1,8 +1,9 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
-from opconform.clauses import bounded
+from opconform.clauses import bounded, library
 from opconform.clauses.bounded import TINY, short
 from opconform.inputs import shapes
 from opconform.inputs.draw import Draw
@@ -14,6 +15,7 @@ from opconform.spec import (
     Arg,
     Call,
     Diagnosis,
+    Misuse,
     Op,
     Shape,
     Term,
@@ -24,7 +26,7 @@ from opconform.spec import (
 )
 
 _HEADS = ("tokens", "heads", "D")
-_TABLE = ("P", "H")
+_TABLE, _TABLES = ("P", "H"), ("cos", "sin")
 _WIDEST = 512
 """Of a head. A common shape that is wider is spread over more heads."""
 
@@ -60,8 +62,8 @@ op = Op(
     formula,
     [
         Arg("x", "in", "the queries or keys", _HEADS),
-        Arg("cos", "in", "a cosine for each position and pair", _TABLE, FP32, domain=(-40, 0)),
-        Arg("sin", "in", "a sine for each position and pair", _TABLE, FP32, domain=(-40, 0)),
+        Arg("cos", "in", "a cosine for each position and pair", _TABLE, FP32, domain=(-40, 1)),
+        Arg("sin", "in", "a sine for each position and pair", _TABLE, FP32, domain=(-40, 1)),
         Arg("positions", "in", "each token's row of the tables", ("tokens",), indexes="P"),
         Arg("interleaved", "scalar", "whether pair i is (2i, 2i + 1) or (i, i + H)", typed=BOOL),
         Arg("y", "out", "the rotated heads", _HEADS),
@@ -101,13 +103,19 @@ def pairing(draw: Draw) -> Call:
 
 @op.clause(
     shapes=shapes.listed(Own((9, 2, 8, 300, 4)), Own((9, 2, 8, 2100, 4))),
-    large_shapes=shapes.listed(Own((33, 2, 8, 140_000, 4)), Own((33, 4, 128, 4100, 64))),
+    large_shapes=shapes.listed(Own((33, 2, 8, 140_000, 4)), Own((33, 4, 128, 2**17, 64))),
     any_shape=False,
 )
 def long_context(draw: Draw) -> Call:
     """A position may be any row of long tables, such as one that 16 bits cannot hold."""
     count = draw.sizes["P"]
-    return draw.call(positions=count - 1 - draw.integers(0, count // 2, draw.shape("positions")))
+    positions = count - 1 - draw.integers(0, count // 2, draw.shape("positions"))
+    positions[0] = count - 1
+    # Only the rows that are read are drawn. Any other would give 0.
+    tables = {name: np.zeros(draw.shape(name), np.float32) for name in _TABLES}
+    for table in tables.values():
+        table[positions] = magnitudes(-3, 0)(draw, FP32, (len(positions), draw.sizes["H"]))
+    return draw.call(positions=positions, **tables)
 
 
 @op.clause(large_shape_variants=3)
@@ -128,7 +136,15 @@ def final_rounding(draw: Draw) -> Call:
     return draw.call(x=x, cos=cos, sin=np.clip(sin, -1, 1))
 
 
-bounded.add_range(op, [{"x": (-14, 14)}])
+@library.clause(op, 6)
+def too_many_pairs(draw: Draw) -> Call:
+    """Tables with 2H greater than D are an error."""
+    pairs = draw.variant(draw.sizes["D"] // 2 + 1, draw.sizes["D"] + 1)
+    tables = {name: np.ones((draw.sizes["P"], pairs), np.float32) for name in _TABLES}
+    return replace(draw.call(), misuse=Misuse(tables, (*_TABLES, "x")))
+
+
+bounded.add_range(op, [{"x": (-14, 13)}])
 bounded.add_overflow(op, [{"x": (15, 16), "cos": (-1, 0), "sin": (-1, 0)}])
 bounded.add_subnormals(op, [{"x": TINY}, {"cos": (-20, -15), "sin": (-20, -15)}])
 _SMALL = short(-19, -16, 2)

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .formats import FP32
+from .formats import FP32, through
 
 # The contract's name for each argument, then its name here where the two differ.
 ARGUMENTS = {
@@ -30,10 +30,13 @@ ARGUMENTS = {
     "rms_norm_vector": "x gamma:w beta:shift eps y:out",
     "rms_norm_strided": "x scale:w bias:shift eps y:out inv_rms:side compute",
 }
-ROLES = {
-    op: {word.split(":")[-1]: word.split(":")[0] for word in words.split()}
-    for op, words in ARGUMENTS.items()
-}
+
+
+def roles(words):
+    return {word.split(":")[-1]: word.split(":")[0] for word in words.split()}
+
+
+ROLES = {op: roles(words) for op, words in ARGUMENTS.items()}
 
 ALL = tuple(ARGUMENTS)
 CLAMP, MUL, DIV, AXPBY, THRESHOLD, CAST, BIAS, MODULATE, BROADCAST = ((op,) for op in ALL[:9])
@@ -68,8 +71,13 @@ def store(c):
 
 
 def along(c, axis):
-    shape = c.raw.x.shape
+    shape = c.raw.out.shape
+    axis %= len(shape)
     return np.arange(shape[axis]).reshape([-1 if i == axis else 1 for i in range(len(shape))])
+
+
+def rounded_under(convention, v, c):
+    return through(v, c.dtype) if convention in c.raw.follows else v
 
 
 COMMON = {name: load(name) for name in ("x", "w", "dy", "lo", "hi", "a", "b", "t", "eps")} | {
@@ -78,6 +86,7 @@ COMMON = {name: load(name) for name in ("x", "w", "dy", "lo", "hi", "a", "b", "t
     "dtype": lambda c: c.raw.x.dtype,
     "out_dtype": lambda c: c.raw.out.dtype,
     "compute": lambda c: np.dtype(c.raw.compute),
+    "flat": lambda c: c.op in FLAT,
     "n": lambda c: c.raw.x.size,
     "rows": lambda c: c.raw.x.shape[0],
     "D": lambda c: c.raw.x.shape[1],
@@ -101,7 +110,9 @@ NORM = {
     "radicand": lambda c: c.mean + c.eps,
     "r": lambda c: 1 / np.sqrt(c.radicand),
     "normed": lambda c: c.x * c.r,
-    "product": lambda c: c.normed * c.w,
+    "gained": lambda c: rounded_under("round_before_gamma", c.normed, c),
+    "gain": lambda c: 1 + c.w if "one_plus_gamma" in c.raw.follows else c.w,
+    "product": lambda c: c.gained * c.gain,
     "y": lambda c: c.product if c.raw.shift is None else c.product + c.shift,
 }
 STEPS = {
@@ -169,8 +180,8 @@ class Call:
         return Call(self.op, self.raw, changes, self.state, self.rng)
 
 
-def arguments(op, values):
-    given = dict(zip(ROLES[op], values, strict=True))
+def arguments(op, values, follows):
+    given = dict(zip(ROLES[op], values, strict=True), follows=follows)
     raw = SimpleNamespace(
         **{"shift": None, "side": None, "compute": FP32, "out": given["x"]} | given
     )
@@ -179,13 +190,13 @@ def arguments(op, values):
     return raw
 
 
-def kernel(op, **changes):
+def kernel(op, follows=(), **changes):
     """The op as a port's function, with state of its own."""
     state, rng = {}, np.random.default_rng(0)
 
     def function(*values):
         with np.errstate(all="ignore"):
-            _ = Call(op, arguments(op, values), changes, state, rng).run
+            _ = Call(op, arguments(op, values, follows), changes, state, rng).run
 
     names = ROLES[op].values()
     function.__signature__ = Signature([Parameter(n, Parameter.POSITIONAL_ONLY) for n in names])
@@ -193,8 +204,12 @@ def kernel(op, **changes):
     return function
 
 
-def port(ops, **changes):
-    return SimpleNamespace(**{op: kernel(op, **changes) for op in ops})
+def port(ops, follows="", declares=None, **changes):
+    """It computes by the conventions that it `follows`, and by default `declares` the same."""
+    built = SimpleNamespace(**{op: kernel(op, follows.split(), **changes) for op in ops})
+    if declared := (follows if declares is None else declares).split():
+        built.CONVENTIONS = dict.fromkeys(ops, declared)
+    return built
 
 
 def using(function):

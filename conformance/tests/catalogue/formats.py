@@ -8,6 +8,7 @@ import numpy as np
 FP64, FP32, FP16, BF16, INT8 = map(
     np.dtype, (np.float64, np.float32, np.float16, ml_dtypes.bfloat16, np.int8)
 )
+E4M3, E5M2 = np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)
 
 
 def bits(v):

@@ -108,6 +108,7 @@ def problems(q, supported):
 
 @dataclass(frozen=True)
 class Library:
+    request: Callable = Request
     supported: Callable = every_dtype
     problems: Callable = problems
     unchecked: tuple = ()
@@ -127,7 +128,7 @@ class Library:
         run, count = kernel(op), len(ROLES[op])
 
         def function(*values, dtype=None):
-            q = Request(op, values[:count], values[count] if values[count:] else dtype)
+            q = self.request(op, values[:count], values[count] if values[count:] else dtype)
             q.kernel = run
             self.prepare(q)
             for phase in self.phases:

@@ -2,17 +2,18 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from opconform.clauses import bounded
+from opconform.clauses import bounded, library
 from opconform.clauses.bounded import TINY
 from opconform.inputs import rows, shapes, values
 from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import FAST_PATHS, Own
 from opconform.inputs.values import magnitudes
 from opconform.numerics.formats import Array, wide
-from opconform.spec import FP16, FP32, Call, Op, Shape
+from opconform.spec import FP16, FP32, Args, Call, Misuse, Op, Shape
 from opconform.spec.op import Shapes
 
 _HEAD_SIZES = [*range(1, 19), 24, 31, 32, 33, 40, 48, 63, 64, 65, 72, 80, 96, 112, 128, 160, 192]
@@ -46,6 +47,21 @@ def _masked(draw: Draw) -> Array:
     return np.asarray(hidden & (key != edge))
 
 
+def _one_key_ahead(draw: Draw, lead: float) -> Args:
+    """One key's score leads the others' by so much. Its value is 0, so y holds only theirs."""
+    q, k, scale = wide(draw("q")), wide(draw("k")), draw("scale")
+    v, ahead = wide(draw("v", magnitudes(8, 10))), draw.pick(*draw.positions("Lk", 4))
+    q[..., 0], k[..., 0] = 1, 0
+    k[:, ahead, 0], v[:, ahead] = lead / scale, 0
+    return {"q": q, "k": k, "v": v, "scale": scale}
+
+
+def _greatest_score(draw: Draw) -> float:
+    """About the greatest that still leaves the weights a bound."""
+    may_round = "tf32" if draw.fmt("q") is FP32 else "round_scores"
+    return 2.0**3 if may_round in draw.op.followed else 2.0**16
+
+
 def add(op: Op) -> None:
     _add_shapes(op)
     _add_masks(op)
@@ -73,12 +89,23 @@ def _add_shapes(op: Op) -> None:
         """Each run of H/G neighbouring heads shares a group."""
         return draw.call()
 
-    @op.clause(shapes=shapes.none, large_shapes=_PREFILLS, any_shape=False)
+    @library.clause(op, 4, _own((3, 2, 4, 1, 5), (5, 1, 8, 1, 3)))
+    def uneven_groups(draw: Draw) -> Call:
+        """An H that is no multiple of G is an error."""
+        count = draw.variant(2, 2, 6, 10)
+        passed = {name: draw(name).repeat(count, 0) for name in "kv"}
+        return replace(draw.call(), misuse=Misuse(passed, ("k", "v", "q")))
+
+    longer = _own((1, 1024, 64, 1, 1030), (32, 260, 128, 8, 2))
+
+    @op.clause(shapes=shapes.none, large_shapes=shapes.joined(_PREFILLS, longer), any_shape=False)
     def prefill(draw: Draw) -> Call:
         """There may be many tiles of queries and of keys."""
         return draw.call(causal=False)
 
-    @op.clause(shapes=shapes.none, large_shapes=shapes.joined(_DECODES, _DECODES), any_shape=False)
+    contexts = shapes.joined(_DECODES, _DECODES, _own((4, 1, 128, 2, 4100), (1, 1, 4, 1, 131_075)))
+
+    @op.clause(shapes=shapes.none, large_shapes=contexts, any_shape=False)
     def long_context(draw: Draw) -> Call:
         """One query may meet thousands of keys, which kernels split among blocks."""
         return draw.call()
@@ -110,6 +137,20 @@ def _add_masks(op: Op) -> None:
         return draw.call(k=np.clip(k, -(2.0**12), 2.0**12), mask=mask, causal=False)
 
     @op.clause(**FAST_PATHS)
+    def hidden_scores(draw: Draw) -> Call:
+        """A key is hidden outright. No constant, however negative, is added to its score or put in
+        its place."""
+        q, k, far = np.zeros(draw.shape("q")), wide(draw("k")), _greatest_score(draw)
+        q[..., 0], scale = (2**11, 2**18) if far > 2**11 else (8, 1)
+        low = -far / q[0, 0, 0] / scale
+        if draw.variant(False, True):  # the last query sees every key, so none may score too high
+            k[..., 0], k[:, -1, 0] = low, -low
+            return draw.call(q=q, k=k, scale=scale, mask=None, causal=True)
+        hidden = _masked(draw)[0]
+        k[..., 0] = np.where(hidden, 2**11, draw.pick(0, low))
+        return draw.call(q=q, k=k, scale=scale, mask=np.where(hidden, -math.inf, 0), causal=False)
+
+    @op.clause(**FAST_PATHS)
     def no_key(draw: Draw) -> Call:
         """A query that sees no key gives 0."""
         hidden = _masked(draw) | (draw.permutation(draw.sizes["Lq"]) % 3 == 0)[:, None]
@@ -119,7 +160,9 @@ def _add_masks(op: Op) -> None:
     def finite_mask(draw: Draw) -> Call:
         """A finite mask is added like any other, however negative."""
         low = draw.variant(-1e4, -30, -100, -min(draw.fmt("mask").max / 2, 2.0**39))
-        return draw.call(mask=np.where(_masked(draw), low, 0), causal=False)
+        mask = np.where(_masked(draw), low, 0)
+        mask[1::3] = -_greatest_score(draw) / 4  # which changes none of the query's weights
+        return draw.call(mask=mask, causal=False)
 
     @op.clause(large_shape_variants=1)
     def infinity(draw: Draw) -> Call:
@@ -147,19 +190,26 @@ def _add_values(op: Op) -> None:
         ramp = np.linspace(0, 64, draw.sizes["Lk"]).round()
         offset = draw.variant(-256, ramp, 128, -2048, -ramp, 1024)
         q[..., 0], k[..., 0] = 2, k[..., 0] * 0 + offset
-        return draw.call(q=q, k=k, scale=draw.pick(1, 0.5), mask=None)
+        return draw.call(q=q, k=k, scale=draw.pick(1, 0.5, -1), mask=None)
+
+    @op.clause(**FAST_PATHS)
+    def small_weights(draw: Draw) -> Call:
+        """A key that scores far below the greatest has its own small weight, and no other."""
+        return draw.call(**_one_key_ahead(draw, draw.variant(24, 16, 70, 40)))
 
     @op.clause(shapes=shapes.joined(shapes.spread, shapes.listed((2, 8), (3, 32))), **FAST_PATHS)
     def final_rounding(draw: Draw) -> Call:
         """The sum over the keys is FP32 or wider, and only the store rounds it. With equal scores
         no weight can round, so y is the mean of v."""
         count = draw.sizes["Lk"]
-        seen = draw.permutation(count) < 2 ** min(count.bit_length() - 1, draw.pick(1, 3, 6))
+        # Of 257, BF16 does not hold the sum.
+        most = 257 if 257 <= count < 1024 else draw.pick(2, 8, 64)
+        seen = draw.permutation(count) < (most if most <= count else 2 ** (count.bit_length() - 1))
         v = draw.variant(..., values.positive(magnitudes(14, 15)), values.positive(values.ordinary))
         mask = None if seen.all() else np.where(seen, 0, -1e4)
         return draw.call(q=0, v=v, mask=mask, causal=False)
 
-    @op.clause(large_shape_variants=2)
+    @op.clause(large_shapes=shapes.fast_paths, large_shape_variants=2)
     def score_precision(draw: Draw) -> Call:
         """The scores are FP32 or wider, and so is scale."""
         q, k = (wide(draw(name)) for name in "qk")
@@ -181,7 +231,7 @@ def _add_values(op: Op) -> None:
         """The bound holds for values from 2⁻⁴⁰ to 2⁴⁰, and for queries and keys from 2⁻²⁴ to 2¹²
         under a scale that suits them."""
         lowest = max(draw.fmt("q").emin + 2, -10)
-        up, down = (2.0 ** draw.pick(lowest, 0, 5) for _ in "qk")
+        up, down = (2.0 ** draw.pick(lowest, 0, 5, 8, 8) for _ in "qk")
         v = magnitudes(*draw.variant((-40, -38), (38, 40), (-40, 40), (-8, 8)))
         q, k = wide(draw("q")) * up, wide(draw("k")) * down
         return draw.call(q=q, k=k, v=v, scale=draw("scale") / up / down)
@@ -192,11 +242,14 @@ def _add_values(op: Op) -> None:
         name = draw.variant("v", "q", "k", "mask", "q", "v", "scale")
         if name == "scale":
             return draw.call(scale=math.nan, causal=False)
-        array = np.array(draw(name))
+        given = _one_key_ahead(draw, 200) if name == "v" and draw.pick(True, False) else {}
+        array = np.array(draw(name, given.get(name, ...)))
         array[tuple(draw.pick(0, -1, draw.integer(0, n)) for n in array.shape)] = math.nan
-        return draw.call(**{name: array}, causal=False)
+        return draw.call(**given | {name: array}, causal=False)
 
-    bounded.add_subnormals(op, [{"v": TINY}])
+    bounded.add_subnormals(
+        op, [{"v": TINY}], lambda draw, tiny: draw.variant(tiny, _one_key_ahead(draw, 11))
+    )
     bounded.add_subnormal_rounding(op, [{"q": 0, "v": magnitudes(-14, -13), "mask": None}])
     equal_scores = {"q": [[[0]]], "k": [[[1]] * 4], "mask": None, "scale": 1, "causal": False}
     op.known_input("final_rounding", FP16, **equal_scores, v=[[[30000]] * 4])

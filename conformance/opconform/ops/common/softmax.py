@@ -7,13 +7,16 @@ import numpy as np
 from opconform.clauses import bounded
 from opconform.inputs import rows, shapes, values
 from opconform.inputs.draw import Draw
-from opconform.inputs.shapes import FAST_PATHS
+from opconform.inputs.shapes import FAST_PATHS, NAN_PATHS
 from opconform.numerics.formats import FP16, Array, Format, wide
 from opconform.spec import MATRIX, Arg, Call, Op, Shape
 
 VOCABULARIES = shapes.listed(
     (4, 32000), (3, 50257), (2, 128256), (1, 151936), (33, 151665), (2, 256000), (1, 262208)
 )
+
+_FIXED_CONTEXTS = shapes.listed(*((4, n) for n in (49, 50, 77, 196, 197, 577, 729, 1370, 1500)))
+"""The counts of tokens in image and audio encoders, for which kernels are specialised."""
 
 
 def _logits(draw: Draw, fmt: Format, shape: Shape) -> Array:
@@ -44,6 +47,13 @@ def add(op: Op) -> None:
     @op.clause(large_shapes=VOCABULARIES, shapes=shapes.none, any_shape=False, narrowable=False)
     def vocabulary(draw: Draw) -> Call:
         """A row may be as wide as a vocabulary."""
+        x = draw("x")
+        x[1:2] = draw("x", values.magnitudes(-6, -3))[1:2]  # whose sum is past FP16's range
+        return draw.call(x=x)
+
+    @op.clause(shapes=_FIXED_CONTEXTS, any_shape=False)
+    def fixed_contexts(draw: Draw) -> Call:
+        """A row may have the odd length of an image's or a sound's tokens, such as 197."""
         return draw.call()
 
     @op.clause(shapes=shapes.joined(shapes.spread, shapes.spread), **FAST_PATHS)
@@ -72,6 +82,14 @@ def add(op: Op) -> None:
         call = draw.call()
         return call.having(x=values.blend(_masks(draw), draw("x", -np.inf), call["x"]))
 
+    @op.clause(shapes=shapes.joined(shapes.spread, shapes.spread), **NAN_PATHS)
+    def nan(draw: Draw) -> Call:
+        """A NaN makes its whole row NaN, even among masked elements, and reaches no other row."""
+        x = draw("x", draw.variant(..., ..., 0))
+        if draw.variant(False, True, False):
+            x = values.blend(_masks(draw), draw("x", -np.inf), x)
+        return draw.call(x=rows.one_in_some_rows(draw, "x", values.nans, x))
+
     @op.clause(**FAST_PATHS)
     def infinity(draw: Draw) -> Call:
         """A row that holds +∞, or −∞ alone, gives NaN."""
@@ -87,3 +105,4 @@ def add(op: Op) -> None:
         return draw.call(x=draw.thinned("x", x, 0) if draw.variant(True, False) else x)
 
     bounded.add_range(op, [{"x": (-14, 14)}])
+    op.known_input("large_offset", FP16, x=[[-FP16.max] * 2])

@@ -1,20 +1,31 @@
 """The faulty ports. Each module declares kinds of one group."""
 
 from . import (
+    activations,
     alignment,
+    attention,
+    block_front,
+    block_memory,
+    block_norms,
+    carried,
     claims,
+    conventions,
     dispatch,
     formula,
+    fp8,
     front,
     gradients,
+    linear,
     memory,
     misplaced,
     mixed_types,
     paths,
     precision,
+    rope,
     rounding,
     shapes,
     size,
+    softmax,
     special,
     special_rows,
     state,
@@ -43,7 +54,11 @@ MODULES = (
     state,
     claims,
     front,
+    block_front,
 )
-FAULTS: list[Fault] = [fault for module in MODULES for fault in module.kind.faults]
+BY_OP = (softmax, block_norms, activations, rope, linear, attention, fp8, conventions, block_memory)
+GROUPS = [module.kind for module in MODULES] + [g for module in BY_OP for g in module.GROUPS]
+FAULTS: list[Fault] = [fault for group in GROUPS for fault in group.faults]
+FAULTS += carried.over(FAULTS)
 
 __all__ = ["FAULTS", "Fault"]

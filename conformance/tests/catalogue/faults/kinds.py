@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from .. import base
-from ..formats import address, flushed, significand, through, toward_zero
+from ..formats import FP16, address, flushed, significand, through, toward_zero
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def only(mask):
 
 def body(c, lanes=8):
     """The elements that a vector loop handles: of the whole array, or else of each row."""
-    position, length = (c.index, c.n) if c.op in base.FLAT else (c.column, c.D)
+    position, length = (c.index, c.n) if c.flat else (c.column, c.D)
     return position < length - length % lanes
 
 
@@ -95,3 +95,16 @@ NAN_TO_ZERO = base.Then(lambda v, c: np.where(np.isnan(v), 0, v))
 SWALLOWED = "nan_swallowed"
 UNWRITTEN = "never_written"
 ROUNDED, SCALAR = "intermediate_rounded", "scalar_rounded"
+IN_FP16 = base.Then(lambda v, c: through(v, FP16))
+
+
+def groups(*names):
+    return tuple(map(Group, names))
+
+
+def half(c):
+    return c.dtype.itemsize == 2
+
+
+def clipped(low, high):
+    return base.Then(lambda v, c: np.clip(v, low, high))
