@@ -85,7 +85,7 @@ def residual_rounding(draw: Draw) -> Call:
 def signed_zero(draw: Draw) -> Call:
     """The sign of a zero in the residual follows IEEE 754."""
     x = draw("x", values.sprinkled(values.zeros, 0.5))
-    return draw.call(x=x, residual=wide(x) * draw.picks([1, 1, -1], x.shape))
+    return draw.call(x=x, residual=wide(x) * draw.picks([1, 1, -1], x.shape)).ruled(flush=False)
 
 
 bounded.add_overflow(
