@@ -33,6 +33,7 @@ HOME = {
         "crossed_bounds",
         "masked",
         "masked_keys",
+        "hidden_scores",
         "no_key",
         "infinity",
         "overflow",
@@ -100,6 +101,8 @@ def test_special_values_stay_in_their_own_clauses_and_the_rest_in_the_domain(op,
             for call in map(prop.call, prop.listed[:: 1 + len(prop.listed) // 40 * 4]):
                 found |= (kinds := kinds_in(clause, call))
                 assert kinds & {"nan", "infinity"} or in_domain(call), clause.id
+            if clause.id in ("softmax.nan", "log_softmax.nan"):  # it may lie among masked elements
+                found.discard("infinity")
             assert all(clause.name in HOME[kind] for kind in found), (clause.id, found)
             wanted = {"nan": "nan", "infinity": "infinity", "overflow": "infinity"}.get(clause.name)
             saturates = (op.name, clause.name) == ("quantize_fp8", "overflow")

@@ -232,10 +232,10 @@ def called(port, op, scales, seed):
 def test_no_legal_kernel_is_wrong_anywhere_in_fp32s_range(op):
     rng, judged = np.random.default_rng(0), 0
     # Beyond the domain the bound assumes gradual underflow, and the rest take other arguments.
-    apart = ("lane_sum", "expanded_modulate", "only_fp16", "declares_limits", "library")
+    apart = ("lane_sum", "expanded_modulate", "only_fp16", "declares_limits")
     ports = [port.build() for port in LEGAL if not port.name.startswith(apart)]
     ports.append(SimpleNamespace(**runpy.run_path(str(examples() / "numpy_port.py"))))
-    for port in (port for port in ports if hasattr(port, op.name)):
+    for port in (port for port in ports if hasattr(port, op.name) and not hasattr(port, "TENSOR")):
         conventions = getattr(port, "CONVENTIONS", {}).get(op.name, ())
         for seed in range(180):
             scales = rng.integers(-145, 100, len(op.args)) * rng.integers(0, 2, len(op.args))

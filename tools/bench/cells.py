@@ -68,9 +68,12 @@ class Cell:
             return np.dtype(arg.typed.dtype)
         if arg.name == "inv_rms":
             return FP32
-        converted = {"cast": DTYPES[CAST_TO[self.dtype]], "quantize_fp8": E4M3}
-        own = self.op in converted and arg.typed
-        return np.dtype(converted[self.op] if own else DTYPES[self.dtype])
+        converted: dict[str, np.dtype[Any]] = {
+            "cast": DTYPES[CAST_TO[self.dtype]],
+            "quantize_fp8": E4M3,
+        }
+        found: np.dtype[Any] = DTYPES[self.dtype]
+        return converted.get(self.op, found) if arg.typed else found
 
     @property
     def arrays(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:

@@ -31,7 +31,8 @@ METHOD = (
     " correctly rounded result, on standard normal inputs with eps 1e-6, in each dtype, at "
     + ", ".join(f"{rows} × {width}" for rows, width in SHAPES)
     + ". Those are M × K in `linear`, with 64 outputs, and queries × keys in `attention`. A head"
-    " has 64 elements, and a boolean is true in the second shape. An exception or a crash counts as caught."
+    " has 64 elements, and a boolean is true in the second shape. An exception or a crash counts"
+    " as caught."
 )
 
 
