@@ -20,6 +20,7 @@ COMBINATIONS = [(op, dtypes) for op in OPS.values() for dtypes in op.dtypes]
 HOME = {
     "nan": {
         "nan",
+        "nan_at_row_ends",
         "nan_bound",
         "aliasing_nan",
         "infinity",

@@ -223,7 +223,8 @@ def test_each_formula_is_well_formed(site):
     for op in OPS:
         text = (site / f"generated/ops/{op}.html").read_text(encoding="utf-8")
         formula = ElementTree.fromstring(text[text.index("<math") : text.index("</math>") + 7])
-        assert {arg.name for arg in OPS[op].operands} <= {mi.text for mi in formula.iter("mi")}
+        words = " ".join(formula.itertext()).replace(",", " ").split()  # a boolean is a condition
+        assert {arg.name for arg in OPS[op].operands} <= {*words}
 
 
 @pytest.mark.parametrize(

@@ -54,20 +54,18 @@ class ConventionFinder:
         self._still_failing: dict[tuple[Op, Dtypes], tuple[str | None, int]] = {}
 
     def advice(self, prop: Property, shown: Sequence[tuple[Call, Outputs]]) -> list[str]:
-        fitting: list[tuple[Op, str | None]] = []
         for variant in explaining(shown):
             if (key := (variant, prop.dtypes)) not in self._still_failing:
                 self._still_failing[key] = self._first_failing(prop, variant)
             failing, passed = self._still_failing[key]
             if failing != "formula" or passed >= _BY_CHANCE:
-                fitting.append((variant, failing))
-            if not failing:
-                break
-        if not fitting:
-            return []
-        variant, failing = min(fitting, key=lambda pair: pair[1] is not None)
-        explained = f"this failure, but {failing} would still fail" if failing else "every output"
-        return advice(variant, explained, declaration(variant, self.history.port.declaration.kind))
+                what = (
+                    f"this failure, but {failing} would still fail" if failing else "every output"
+                )
+                return advice(
+                    variant, what, declaration(variant, self.history.port.declaration.kind)
+                )
+        return []
 
     def _first_failing(self, prop: Property, variant: Op) -> tuple[str | None, int]:
         """The first clause that the port fails as this variant, and after how many of its calls."""

@@ -141,7 +141,7 @@ _GENERAL = [
         _stored_by(_away),
         ("final_rounding",),
     ),
-    _general("flush_to_zero", "subnormals are flushed to zero.", _flushed, ("subnormals",)),
+    _general("flush_to_zero", "subnormals are flushed to zero.", _flushed, ("subnormals", "range")),
     _general(
         "saturation",
         "the store saturates at the greatest finite value in place of giving infinity.",

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from opconform.clauses import bounded
 from opconform.inputs import values
 from opconform.inputs.draw import Draw
@@ -40,7 +42,7 @@ def formula(
 ) -> tuple[Term, Term]:
     stored = exactly(x + residual)
     s = round_to(stored, x.format) if round_residual else rounded_once(x + residual)
-    s = s.named("s")
+    s = replace(s, name="s", format=x.format)  # the dtype that a faulty r may be rounded to
     return stored, gained(
         s * inverse_rms(s, eps, "D"), x, gamma, round_before_gamma, one_plus_gamma
     )

@@ -178,6 +178,19 @@ def outliers(draw: Draw) -> Call:
     return draw.call(x=x, weight=weight if draw.width > 1 else ...)
 
 
+@op.clause(
+    shapes=shapes.listed(*(Own((5, depth, 5)) for depth in (3, 33, 131, 515, 4099) for _ in "xw")),
+    any_shape=False,
+)
+def nan_at_row_ends(draw: Draw) -> Call:
+    """A NaN at either end of a row stays out of its neighbours, so K's tail is not padded with
+    the next row times zero."""
+    name = draw.variant("x", "weight")
+    array = np.array(draw(name))
+    array[1::3, [0, -1]] = np.nan
+    return draw.call(**{name: array})
+
+
 bounded.add_range(
     op,
     [

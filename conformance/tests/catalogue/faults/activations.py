@@ -45,11 +45,12 @@ def saturated_from(limit):
     return Then(lambda v, c: np.where(np.abs(c.x) > limit, np.sign(c.x), v))
 
 
-formula("other_gelu", GELUS, "It is the other GELU.", curve=other_curve)
+formula("other_gelu", GELUS, "It is the other GELU.", "other_gelu", curve=other_curve)
 formula(
     "other_gelu_for_bf16",
     GELUS,
     "The BF16 kernel is the other GELU.",
+    "other_gelu",
     **when(lambda c: c.dtype == BF16, curve=other_curve),
 )
 formula(
@@ -90,6 +91,7 @@ formula(
     "gate_and_up_swapped",
     SILU,
     "gate and up are swapped.",
+    "swapped",
     y=lambda c: c.w / (1 + np.exp(-c.w)) * c.x,
 )
 formula(

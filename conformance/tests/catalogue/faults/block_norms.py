@@ -57,7 +57,7 @@ formula(
     "eps_outside_root",
     BLOCK_NORMS,
     "eps is added to the root.",
-    "eps_outside",
+    "eps_outside_root",
     r=lambda c: 1 / (np.sqrt(c.mean) + c.eps),
 )
 formula(

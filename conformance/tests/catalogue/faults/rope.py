@@ -37,7 +37,13 @@ def run_if_ends_fit(p, c):
 
 formula("always_interleaved", ROPE, "Pairs are always neighbours.", interleaved=lambda c: True)
 formula("always_halves", ROPE, "Pairs are never neighbours.", interleaved=lambda c: False)
-formula("rotates_backwards", ROPE, "The sine has the wrong sign.", sin=Then(lambda v, c: -v))
+formula(
+    "rotates_backwards",
+    ROPE,
+    "The sine has the wrong sign.",
+    "other_direction",
+    sin=Then(lambda v, c: -v),
+)
 formula(
     "partner_at_half_d",
     ROPE,
