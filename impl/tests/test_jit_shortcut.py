@@ -197,7 +197,10 @@ def test_eps_is_fp32_under_fp64_compute():
         ("rms_norm_forward", (1, 1 << 17), True),
     ],
 )
-def test_a_shape_that_needs_preparing_goes_to_the_kernel_port(op, shape, plain):
+def test_a_shape_that_needs_preparing_goes_to_the_kernel_port(op, shape, plain, monkeypatch):
+    # Whether a helper is still awake depends on the timing. A pool of one has none to wait for.
+    monkeypatch.setattr(shortcut, "POOL", type(POOL)(1))
+
     def make():
         return [
             Tensor(ramp({MATRIX: shape, VECTOR: shape[1]}[a])) if a != 0.5 else a for a in CALLS[op]
