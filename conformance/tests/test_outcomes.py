@@ -164,7 +164,7 @@ def test_a_wrong_option_leaves_no_json_and_names_the_ops(capsys):
     for path in ("port.py", JSON):
         assert main(["run", "--op=conv2d", "--port=port.py", f"--json={path}"]) == 2
     assert (JSON.exists(), Path("port.py").exists()) == (False, True)
-    assert "The ops are add_row_bias_inplace, " in capsys.readouterr().err
+    assert "The ops are add_rms_norm, " in capsys.readouterr().err
 
 
 def test_a_bench_that_cannot_start_leaves_no_times():
