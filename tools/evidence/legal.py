@@ -20,7 +20,7 @@ _SWEEP = 40
 
 
 class _TakingTurns(sharing.SharingRunner):
-    """In a third of an op's dtypes the port gets every call. In the others, which are other ports'
+    """In a sixth of an op's dtypes the port gets every call. In the others, which are other ports'
     turn, it gets the clauses on values at their small shapes."""
 
     def __init__(self, port: Port, selection: Selection, turn: int) -> None:
@@ -33,7 +33,7 @@ class _TakingTurns(sharing.SharingRunner):
         ]
 
     def _has_turn(self, clause: Clause, dtypes: Dtypes) -> bool:
-        return (clause.op.all_dtypes.index(dtypes) + self.turn) % 3 == 0
+        return (clause.op.all_dtypes.index(dtypes) + self.turn) % 6 == 0
 
     def property(self, clause: Clause, dtypes: Dtypes) -> Property:
         whole = super().property(clause, dtypes)
