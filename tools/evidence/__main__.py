@@ -19,6 +19,7 @@ from evidence import baseline, faults, legal, pins
 from opconform import files
 from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Result
+from opconform.numerics.allocator import keep_freed_memory
 from opconform.ops import OPS
 from opconform.ports.port import Port
 from opconform.spec import label
@@ -105,6 +106,7 @@ def main() -> int:
         for op in sorted(OPS, key=lambda op: -len(OPS[op].more_dtypes))
     ] * given.thorough
     runs += [Selection(seed=seed) for seed in range(given.legal_seeds)]
+    keep_freed_memory()
     torch.set_num_threads(1)
     with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("fork")) as pool:
         by_op = pool.map(_faulty, OPS, repeat(given.faults), repeat(given.fault_seeds))

@@ -15,6 +15,7 @@ from opconform import files
 from opconform.errors import UsageError
 from opconform.explain.explainer import Explainer
 from opconform.judging.selection import Item, Selection
+from opconform.numerics.allocator import keep_freed_memory
 from opconform.ports.claims import CLAIMS
 from opconform.ports.port import Port
 from opconform.report.results import Report
@@ -71,6 +72,7 @@ def main(words: Sequence[str] | None = None) -> int:
     parser.add_argument("ports", nargs="+", metavar="NAME=PORT")
     parser.add_argument("--op", action="append", default=[])
     given, ports = parser.parse_args(words), {}
+    keep_freed_memory()
     with contextlib.ExitStack() as stack:
         for name, source in (each.split("=", 1) for each in given.ports):
             try:

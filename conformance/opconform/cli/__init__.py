@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from opconform.cli import commands, options
 from opconform.errors import UsageError
+from opconform.numerics.allocator import keep_freed_memory
 from opconform.numerics.fp_mode import default_mode
 from opconform.version import VERSION
 
@@ -46,7 +47,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    own_process = argv is None
+    if own_process := argv is None:
+        keep_freed_memory()
     argv = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -9,6 +9,7 @@ from multiprocessing.connection import Connection
 from opconform.cli import options
 from opconform.cli.outcome import Run
 from opconform.errors import UsageError
+from opconform.numerics.allocator import keep_freed_memory
 from opconform.numerics.fp_mode import default_mode
 from opconform.ports.port import Port
 
@@ -35,6 +36,7 @@ def _serve(suite: Connection) -> None:
 
 def main() -> None:
     fd, parent = map(int, sys.argv[1:])
+    keep_freed_memory()
 
     def watch(*_: object) -> None:
         """A job may be waiting for a port that hangs when the suite is killed."""

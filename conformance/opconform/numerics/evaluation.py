@@ -99,7 +99,11 @@ class Plain:
     def take(self, x: Any, index: Array, axis: int) -> Any:
         if not np.ndim(x):
             return x
-        return np.take_along_axis(x, index if x.shape[axis] > 1 else np.zeros_like(index), axis)
+        index = index if x.shape[axis] > 1 else np.zeros_like(index)
+        along = int(np.argmax(index.shape))
+        if index.shape[along] == index.size and (along == axis or x.shape[along] == 1):
+            return x.take(index.ravel(), axis).swapaxes(axis, along)  # copies whole slices
+        return np.take_along_axis(x, index, axis)
 
 
 INTEGERS = Plain(np.int64)

@@ -21,6 +21,7 @@ from typing import NoReturn
 
 from opconform.errors import UsageError
 from opconform.importing import describe
+from opconform.numerics.allocator import keep_freed_memory
 from opconform.numerics.fp_mode import default_mode
 from opconform.ops import load_spec
 from opconform.ports.executor import Executor, load
@@ -96,6 +97,7 @@ def supervise(source: str, control: int, requests: int, replies: int, arena: int
 def main() -> None:
     """Only a supervisor is given a control pipe, before the three descriptors of its child."""
     source, fds = sys.argv[1], [int(fd) for fd in sys.argv[3:]]
+    keep_freed_memory()
     for spec in json.loads(sys.argv[2]):
         load_spec(Path(spec))
     sys.argv = [source]
