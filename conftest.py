@@ -7,6 +7,13 @@ UNMEASURED = [ROOT / "impl/tests", ROOT / "tools/tests/test_bench.py"]
 """They run none of the suite's code, and tracing slows Numba's compiler down."""
 
 
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # `make old-toolkits` has no xdist, and cannot import this
+        from opconform.numerics.allocator import keep_freed_memory
+
+        keep_freed_memory()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests share costly fixtures, so one worker gets them all unless they name groups."""

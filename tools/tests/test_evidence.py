@@ -11,11 +11,23 @@ from opconform.judging.selection import Selection
 from opconform.ops import OPS
 
 
-def in_group(value, name, group):
-    return pytest.param(value, id=name, marks=pytest.mark.xdist_group(group))
+def in_group(value, name, group, *marks):
+    return pytest.param(value, id=name, marks=[pytest.mark.xdist_group(group), *marks])
 
 
-@pytest.mark.parametrize("fault", [in_group(f, f.name, f"faulty_{f.op}") for f in FAULTS])
+def fault_params():
+    """Coverage slows a test down by half, so it is taken for one fault of each outcome."""
+    seen = set()
+    for fault in FAULTS:
+        pin = faults.PINS.get(fault.name, {})
+        diagnosis, clause = pin.get("diagnosis"), pin.get("clause", "").partition(".")[2]
+        outcome = (fault.op, diagnosis) if diagnosis else (fault.group, clause)
+        marks = [pytest.mark.no_cover] * (outcome in seen)
+        seen.add(outcome)
+        yield in_group(fault, fault.name, f"faulty_{fault.op}", *marks)
+
+
+@pytest.mark.parametrize("fault", list(fault_params()))
 def test_a_faulty_port_fails_and_keeps_its_diagnosis(fault):
     failure, pin = faults.first_failure(fault, 0, explain=True), faults.PINS.get(fault.name, {})
     assert failure, fault.summary

@@ -13,6 +13,7 @@ from refops.cuda import emulated
 
 @pytest.mark.parametrize("names", [OPTIONS[:1], OPTIONS[1:], OPTIONS], ids="+".join)
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.no_cover
 def test_every_clause_passes(op, names):
     ports = [Port.in_process(with_options(m, names), m.__name__) for m in (scalar, jit, emulated)]
     runners = [sharing.SharingRunner(port, Selection([op], ["bf16"])) for port in ports]
