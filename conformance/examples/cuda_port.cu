@@ -1,10 +1,9 @@
-// A port of two ops in CUDA, at any size. Build and judge it with
+// A port of two ops in CUDA, at any size. Judge it, on a GPU or else in the emulation, with
 //
-//     opconform header > opconform.h
-//     nvcc -arch=all-major -shared -Xcompiler -fPIC FILE.cu -o port.so
-//     opconform run --port port.so
+//     opconform run --port FILE.cu
 //
-// Leave out --use_fast_math, which flushes subnormals and makes division approximate.
+// In a build of your own, leave out --use_fast_math, which flushes subnormals and makes division
+// approximate.
 // These kernels compile, and pass when their threads are emulated. They have not run on a GPU.
 
 #define OPCONFORM_CUDA  // device pointers and a stream

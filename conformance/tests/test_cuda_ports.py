@@ -2,24 +2,46 @@
 
 import re
 import shutil
-import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from native import HERE, build, judged, opconform
-from opconform.cli.commands.init import examples
 from opconform.inputs.draw import known_call
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Selection
 from opconform.numerics.formats import FP32
 from opconform.ops import OPS
+from opconform.ports.cuda_source import CudaOptions
 from opconform.ports.port import Port
 
 DIVISION = ("--op", "div_inplace", "--dtype", "fp32")
 STORE = "opconform_store(dtype, y, i,"
+ON_THE_MOCK = """
+#define OPCONFORM_CUDA
+#include "opconform.h"
+#include <functional>
+
+using cudaStream_t = CUstream_st *;
+bool mock_enqueue(cudaStream_t stream, std::function<void()> work);
+void mock_fault();
+"""
+QUEUED = """
+const int64_t opconform_slow = 1;
+
+int opconform_div_inplace(opconform_dtype dtype, int64_t n, void *y, const void *x,
+                          cudaStream_t on) {
+    if (n == 0) return OPCONFORM_OK;
+    const auto work = [=] {
+        for (int64_t i = 0; i < n; i++)
+            opconform_store(dtype, y, i, opconform_load(dtype, y, i) / opconform_load(dtype, x, i));
+    };
+    return n && mock_enqueue(on, work) ? 0 : 9;
+}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -31,27 +53,22 @@ def driver(tmp_path_factory):
 
 @pytest.fixture
 def run_example(driver, tmp_path, monkeypatch):
-    """Judges the CUDA example after an edit, with a grid small enough that its kernels loop."""
+    """Judges a library that queues its work on the mock driver, after an edit."""
     monkeypatch.setenv("LD_LIBRARY_PATH", str(driver.parent))
 
     def run(*options, old="", new=""):
-        source = (examples() / "cuda_port.cu").read_text()
-        assert old in source
-        source = source.replace(old, new).replace("65535", "3").replace("= 128;", "= 8;")
-        source = re.sub(r"(\w+)<<<(.*)>>>(.*);", r"launch(\2, [=] { \1\3; });", source)
-        source += "const int64_t opconform_slow = 1;"
-        flags = ("-include", HERE / "mock_runtime.h", driver)
-        return judged("run", "--port", build(tmp_path, source, *flags, compiler="g++"), *options)
+        assert old in QUEUED
+        library = build(tmp_path, ON_THE_MOCK + QUEUED.replace(old, new), driver, compiler="g++")
+        return judged("run", "--port", library, *options)
 
     return run
 
 
-def test_the_example_passes_on_device_pointers_and_the_stream(run_example):
+def test_a_library_passes_on_device_pointers_and_the_stream(run_example):
     run = run_example("--dtype", "fp16")
     assert run.code == 0, run.text
     assert run.report["declaration"]["runs_on"] == "Mock GPU 7"
-    passed = {result["op"] for result in run.results if result["status"] == "passed"}
-    assert passed == {"div_inplace", "rms_norm_forward"}
+    assert {result["op"] for result in run.results if result["calls"]} == {"div_inplace"}
 
 
 @pytest.mark.parametrize(
@@ -138,19 +155,25 @@ def test_with_no_gpu_nothing_is_run(run_example, monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
-def test_the_starter_builds_with_the_command_that_init_prints(tmp_path, monkeypatch):
+def test_where_there_is_a_gpu_nvcc_builds_a_source_with_its_options(driver, tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver.parent))
     monkeypatch.chdir(tmp_path)
-    command = opconform("init", "cuda").text.splitlines()[1].split()
-    subprocess.run([*command, "-Werror", "all-warnings"], check=True)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    run = judged("run", "--port", "port.so", *DIVISION)
-    assert run.report["declaration"]["ops"] == ["div_inplace", "rms_norm_forward"]
-    assert (run.code, run.report["declaration"]["unavailable"][:7]) == (2, "no GPU:")
+    assert opconform("init", "cuda").text.endswith("\n  opconform run --port port.cu\n")
+    (tmp_path / "opconform.h").unlink()
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more/limits.cuh").write_text("const int64_t opconform_max_width = WIDEST;")
+    with (tmp_path / "port.cu").open("a") as source:
+        source.write('#include "limits.cuh"\nint elsewhere();\nint main() { return elsewhere(); }')
+    with Port.open("port.cu", cuda=CudaOptions(False, [Path("more")], ["WIDEST=64"])) as port:
+        declared = port.declaration
+    assert (declared.runs_on, declared.limits) == ("Mock GPU 7", {"max_width": 64})
+    assert declared.ops == ["div_inplace", "rms_norm_forward"]
+    run = opconform("run", "--port", "port.cu")
+    assert (run.code, run.text.count("\n")) == (2, 2)
+    assert re.search(r"nvcc cannot build port.cu:\n.*port.cu:\d+.*limits.cuh", run.text)
 
 
 TWO_KERNELS = """
-#define OPCONFORM_CUDA
-#include "opconform.h"
 #include <map>
 #include <unistd.h>
 #include <vector>
@@ -174,8 +197,8 @@ def test_each_thread_has_a_stream_so_scratch_must_be_per_stream(
     driver, tmp_path, monkeypatch, key, kind
 ):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(driver.parent))
-    flags = ("-include", HERE / "mock_runtime.h", f"-DKEY={key}", driver)
-    with Port.open(str(build(tmp_path, TWO_KERNELS, *flags, compiler="g++"))) as port:
+    library = build(tmp_path, ON_THE_MOCK + TWO_KERNELS, f"-DKEY={key}", driver, compiler="g++")
+    with Port.open(str(library)) as port:
         runner = Runner(port, Selection())
         result = runner.verdict(OPS["mul_inplace"].clauses["concurrent"], (FP32,))
     assert (result.status, result.kind) == ("failed" if kind else "passed", kind), result.failure

@@ -55,7 +55,8 @@ def test_the_wheel_holds_every_file_of_the_packages_and_examples(unpacked):
     starters = {"examples" / path for path in contents(ROOT / "conformance/examples")}
     assert contents(unpacked / "opconform") == contents(ROOT / "conformance/opconform") | starters
     assert contents(unpacked / "refops") == contents(ROOT / "impl/refops")
-    assert {".cu", ".cuh", ".h"} <= {path.suffix for path in contents(unpacked / "refops")}
+    assert contents(unpacked / "cudaemu") == contents(ROOT / "conformance/cudaemu")
+    assert {".cu", ".cuh"} <= {path.suffix for path in contents(unpacked / "refops")}
 
 
 @pytest.mark.parametrize("kind", ["python", "c"])

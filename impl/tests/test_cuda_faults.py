@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import cudaemu
 import refops
 from sanitize import sanitized_environment
 
@@ -48,7 +49,8 @@ def run(tmp_path):
             text = file.read_text("utf-8")
             assert text.count(right) == 1
             file.write_text(text.replace(right, wrong), "utf-8")
-        variables |= {"PYTHONPATH": str(tmp_path), "REFOPS_CACHE_DIR": str(cache)}
+        paths = os.pathsep.join([str(tmp_path), str(Path(cudaemu.__file__).parents[1])])
+        variables |= {"PYTHONPATH": paths, "REFOPS_CACHE_DIR": str(cache)}
         command = [sys.executable, "-c", PROGRAM, *map(str, arguments)]
         return subprocess.run(
             command, env=os.environ | variables, capture_output=True, text=True, timeout=120
@@ -127,12 +129,12 @@ def test_a_race_that_one_order_hides_shows_by_default(run, order, results):
     [
         (
             ROWS,
-            ("reduce.cuh", "(step == span)", "(threadIdx.x < WARP)"),
-            "warps of a block diverge",
+            ("reduce.cuh", "values[rank] = value;", "if (rank < WARP) __syncthreads();"),
+            "a divergent barrier",
         ),
         (VECTOR, ("ops.py", ", cooperative=True", ""), "needs a cooperative launch"),
         (ROWS, ("device.py", "np.int64(argument)", "np.int32(argument)"), "has the wrong size"),
-        (ROWS, ("reduce.cuh", "~0u", "~1u"), "leaves a lane out of its mask"),
+        (ROWS, ("reduce.cuh", "~0u", "~1u"), "its mask 0xfffffffe leaves out"),
     ],
     ids=["barrier in a branch", "plain launch", "narrow argument", "partial mask"],
 )

@@ -81,7 +81,7 @@ def test_nvrtc_builds_from_nothing(empty_cache):
 
 
 def test_a_compiler_error_carries_the_compilers_words():
-    with pytest.raises(RuntimeError, match=r"error: .no_such_kernel. was not declared"):
+    with pytest.raises(RuntimeError, match=r"instance:1: .*'no_such_kernel' was not declared"):
         Compiler().library(MISSING)
     with pytest.raises(RuntimeError, match='identifier "no_such_kernel" is undefined'):
         toolkit.compile_for_gpu(MISSING, 128, "sm_80")

@@ -42,14 +42,14 @@ def test_a_grid_sums_across_lanes_warps_and_blocks_in_both_orders(sanitizer):
 @pytest.mark.parametrize(
     ("changes", "fault"),
     [
-        ("blocks=0", "an empty grid or block"),
-        ("block=Block(0)", "an empty grid or block"),
-        ("block=Block(48)", "a block is not 1 to 32 whole warps"),
-        ("block=Block(32, 33)", "a block is not 1 to 32 whole warps"),
-        ("cooperative=False", "a grid barrier needs a cooperative launch"),
-        ("arguments=[]", "the wrong number of arguments"),
+        ("blocks=0", "a grid of (0, 1, 1) is empty"),
+        ("block=Block(0)", "a block of (0, 1, 1) is empty"),
+        ("block=Block(32, 33)", "past the limit of 1024 threads"),
+        ("cooperative=False", "needs a cooperative launch"),
+        ("arguments=[]", "too few arguments"),
     ],
 )
 def test_a_launch_that_a_gpu_would_refuse_stops_the_process(changes, fault):
     done = launch(changes)
-    assert (done.returncode, done.stderr) == (-signal.SIGABRT, f"CUDA emulation: {fault}\n")
+    assert done.returncode == -signal.SIGABRT
+    assert fault in done.stderr

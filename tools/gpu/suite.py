@@ -9,12 +9,14 @@ from pathlib import Path
 
 from gpu import verdicts
 from gpu.parts import NotRun, Outcome, Part, Shell
-from opconform.cli.commands.init import NVCC
 from opconform.ops import OPS
 from opconform.report.results import Report
 from opconform.spec import label
 
 OPCONFORM = (sys.executable, "-m", "opconform")
+# With no -arch the driver must compile nvcc's PTX, which one older than nvcc cannot. `native` would
+# need a GPU at build time.
+_NVCC = "nvcc -arch=all-major -shared -Xcompiler -fPIC port.cu -o port.so"
 _RESULTS = "results.json"
 
 
@@ -74,6 +76,6 @@ def _pytorch(shell: Shell, op: str) -> Outcome:
 def starters() -> dict[str, Part]:
     return {
         "triton": partial(_starter, kind="triton", port="port.py"),
-        "cuda": partial(_starter, kind="cuda", port="port.so", build=shlex.split(NVCC)),
+        "cuda": partial(_starter, kind="cuda", port="port.so", build=shlex.split(_NVCC)),
         **{f"pytorch.{op}": partial(_pytorch, op=op) for op in OPS},
     }

@@ -11,34 +11,27 @@ from typing import Any
 from opconform.report.coverage import gcov
 from opconform.report.coverage.model import Coverage, File, Function
 
-SCHEDULER = "scheduler.cpp"
-_DUMP_ON_ABORT = str(Path(__file__).with_name("dump_on_abort.h"))
 _DEVICE_FUNCTION = re.compile(r"\b__(?:device|global)__\b[^;{]*\{")
 
 
-def _flags(names: list[str], *more: str) -> str:
+def _flags(names: list[str]) -> str:
     """Counters in these files alone: in NVIDIA's headers they would only cost time."""
     only = f"-fprofile-filter-files=(^|/)({'|'.join(map(re.escape, names))})$"
-    return shlex.join(["--coverage", "-O0", "-Wl,-u,__gcov_dump,-u,__gcov_reset", only, *more])
+    return shlex.join(["--coverage", "-O0", "-Wl,-u,__gcov_dump,-u,__gcov_reset", only])
 
 
 class CudaCounters:
-    """Of the kernels, or else of the scheduler, which unit tests run in processes of their own.
+    """Those of unit tests do not count: the clauses must cover the kernels."""
 
-    With counters in the scheduler, the clauses would take several times as long.
-    """
-
-    def __init__(self, root: Path, scratch: Path, scheduler: bool) -> None:
-        sources = sorted([*root.glob("cuda/*.cu*"), *root.glob("cuda/shim/*")])
-        self.sources = {p.name: str(p) for p in sources if (p.name == SCHEDULER) == scheduler}
+    def __init__(self, root: Path, scratch: Path, tests: bool) -> None:
+        sources = sorted(root.glob("cuda/*.cu*"))
+        self.sources = {} if tests else {path.name: str(path) for path in sources}
         self.prefix = scratch.resolve()
         self.launches: Counter[Any] = Counter()
-        kernels = _flags([path.name for path in sources if path.name != SCHEDULER])
         os.environ.update(
             GCOV_PREFIX=str(self.prefix),
             GCOV_PREFIX_STRIP="0",
-            REFOPS_EMULATION_FLAGS=kernels,
-            REFOPS_SCHEDULER_FLAGS=_flags([SCHEDULER], "-include", _DUMP_ON_ABORT) * scheduler,
+            REFOPS_EMULATION_FLAGS=_flags([path.name for path in sources]),
         )
 
     def take(self) -> Coverage:
@@ -51,7 +44,7 @@ class CudaCounters:
             self.launches = host.launches.copy()
         coverage = Coverage()
         for path, file in gcov.harvest(self.prefix).files.items():
-            if source := self.sources.get(Path(path).name):  # the shim is compiled from a copy
+            if source := self.sources.get(Path(path).name):
                 coverage.files[source] = file
         return coverage
 

@@ -11,7 +11,7 @@ from provenance import ROOT
 PACKAGE = ROOT / "impl/refops"
 GROUPS = ("front", "scalar", "jit", "cuda")
 NEEDS_A_GPU = "cuda/gpu.py"
-SUFFIXES = (".py", ".cu", ".cuh", ".cpp", ".h")
+SUFFIXES = (".py", ".cu", ".cuh")
 
 
 def kernels(root: Path = PACKAGE) -> list[str]:

@@ -123,8 +123,7 @@ class Cuda(Target):
     def _use(folder: Path, sources: dict[str, str]) -> None:
         for file, source in sources.items():
             files.write(folder / Path(file).name, source.encode())
-        for name in ("device", "host"):
-            vars(importlib.import_module(f"refops.cuda.{name}"))["SOURCES"] = folder
+        vars(importlib.import_module("refops.cuda.device"))["SOURCES"] = folder
 
 
 def targets() -> list[Target]:

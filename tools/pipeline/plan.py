@@ -38,7 +38,6 @@ UNIT_TESTS = [
     "impl/tests/test_cuda.py::test_each_path_of_the_vector_op",
     "impl/tests/test_cuda_cache_folder.py",
     "impl/tests/test_cuda_loaders.py",
-    "impl/tests/test_cuda_scheduler.py",
 ]
 """For what no clause can reach: loaders, other CPUs, and errors beyond the contract's."""
 UNITS = "units"

@@ -30,8 +30,9 @@ def _machine() -> object:
 def key(name: str, root: Path = provenance.ROOT) -> str:
     """Of everything that bears on the port, which the other back ends' sources do not."""
     shared = [path.relative_to(root).as_posix() for path in root.glob("impl/refops/*.py")]
-    own = f"impl/refops/{_BACK_END.get(name, name)}"
-    sources = provenance.digest([*shared, own, "conformance/opconform", *_TOOLS], root)
+    own = [f"impl/refops/{_BACK_END.get(name, name)}"]
+    own += ["conformance/cudaemu"] * name.startswith("cuda")
+    sources = provenance.digest([*shared, *own, "conformance/opconform", *_TOOLS], root)
     settings = sorted(each for each in os.environ.items() if each[0].startswith(SETTINGS))
     return hashlib.sha256(repr((sources, _machine(), settings)).encode()).hexdigest()
 

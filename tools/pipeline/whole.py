@@ -9,7 +9,7 @@ from opconform import files
 from opconform.report.terminal import aligned
 from pipeline import COVERAGE, FORMAT_VERSION, REPORTS, RUN, jobs, plan, problems, reuse, text
 
-SOURCES = ["impl/refops", "conformance/opconform"]
+SOURCES = ["impl/refops", "conformance/opconform", "conformance/cudaemu"]
 
 
 def forget_the_last_run(run: plan.Run) -> None:

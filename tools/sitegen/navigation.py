@@ -23,7 +23,7 @@ SECTIONS = {
         "generated/benchmarks.md",
         "generated/suite-speed.md",
     ],
-    "Reference": ["cli.md", "formats.md", "speed.md", "cuda.md"],
+    "Reference": ["cli.md", "formats.md", "emulation.md", "speed.md", "cuda.md"],
 }
 
 

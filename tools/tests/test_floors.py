@@ -62,6 +62,6 @@ def test_a_committed_report_has_a_line_for_each_row():
 
 def test_no_module_imports_the_package_that_imports_it():
     """import-linter's contracts see only the cycles among siblings."""
-    graph = grimp.build_graph("opconform", "refops", cache_dir=None)
+    graph = grimp.build_graph("opconform", "refops", "cudaemu", cache_dir=None)
     imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
     assert set(graphlib.TopologicalSorter(imports).static_order()) == graph.modules

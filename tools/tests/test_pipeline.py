@@ -63,6 +63,7 @@ def test_only_a_missing_gpu_is_excused(name, own, problem):
         ("impl/refops/scalar/a.py", {"scalar"}),
         ("impl/refops/jit/a.py", {"jit", "front"}),
         ("impl/refops/cuda/a.cu", {"cuda", "cuda-emulated"}),
+        ("conformance/cudaemu/a.h", {"cuda", "cuda-emulated"}),
         ("impl/refops/a.py", set(plan.PORTS)),
         ("conformance/opconform/ops/a.py", set(plan.PORTS)),
         ("tools/sharing.py", set(plan.PORTS)),
@@ -70,6 +71,7 @@ def test_only_a_missing_gpu_is_excused(name, own, problem):
 )
 def test_an_edit_changes_the_keys_of_the_ports_that_it_bears_on(tmp_path, edited, changed):
     back_ends = [f"impl/refops/{name}" for name in ("scalar", "jit", "cuda")]
+    back_ends.append("conformance/cudaemu")
     for folder in (*back_ends, "conformance/opconform/ops", "tools/pipeline", "tools/measure"):
         (tmp_path / folder).mkdir(parents=True)
     (tmp_path / "tools/sharing.py").touch()

@@ -11,7 +11,6 @@ from opconform.cli.outcome import Run
 from opconform.errors import UsageError
 from opconform.numerics.allocator import keep_freed_memory
 from opconform.numerics.fp_mode import default_mode
-from opconform.ports.port import Port
 
 _WATCH_SECONDS = 0.2
 
@@ -21,7 +20,7 @@ def _serve(suite: Connection) -> None:
     run: Run = suite.recv()
     try:
         options.resolve(run.given)
-        with Port.open(run.given.port, run.given.timeout) as port:
+        with options.open_port(run.given) as port:
             runner = run.runner(port)
             suite.send(port.declaration)
             while True:

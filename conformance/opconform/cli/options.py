@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from opconform.judging.properties import PROFILES
 from opconform.judging.selection import Selection
 from opconform.numerics.formats import FORMATS
 from opconform.ops import find_op, load_spec
-from opconform.ports.port import TIMEOUT
+from opconform.ports.cuda_source import CudaOptions
+from opconform.ports.port import TIMEOUT, Port
 from opconform.spec.conventions import parse_options
 
 Add = Callable[..., Any]
@@ -38,12 +40,18 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _macro(text: str) -> str:
+    if not re.match(r"[A-Za-z_]\w*($|[=(])", text):
+        raise ValueError(text)
+    return text
+
+
 _seconds.__name__, _seed.__name__ = "positive number", "non-negative integer"
-_count.__name__ = "positive integer"
+_count.__name__, _macro.__name__ = "positive integer", "macro"
 
 
 def add_port(add: Add, required: bool = True) -> None:
-    add("--port", required=required, metavar="FILE|MODULE|LIB.so", help="the port to judge")
+    add("--port", required=required, metavar="FILE|MODULE", help="the port to judge")
     add(
         "--timeout",
         type=_seconds,
@@ -51,6 +59,21 @@ def add_port(add: Add, required: bool = True) -> None:
         metavar="SECONDS",
         help=f"limit on a call, or on each million elements of a larger one (default {TIMEOUT:g})",
     )
+    add("--emulate", action="store_true", help="run a .cu file on the CPU, even if there is a GPU")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    help = "a folder of headers for a .cu file; may be repeated"
+    add("--include", "-I", type=Path, metavar="DIR", help=help, **repeated)
+    help = "a macro for a .cu file; may be repeated"
+    add("--define", "-D", type=_macro, metavar="NAME[=VALUE]", help=help, **repeated)
+    add("--std", choices=["c++17", "c++20"], help="the dialect of a .cu file (default c++17)")
+
+
+def cuda_options(given: Any) -> CudaOptions:
+    return CudaOptions(given.emulate, given.include, given.define, given.std)
+
+
+def open_port(given: Any) -> Port:
+    return Port.open(given.port, given.timeout, cuda_options(given))
 
 
 def add_spec(add: Add) -> None:

@@ -18,7 +18,6 @@ from opconform.cli.outcome import Run
 from opconform.errors import UsageError
 from opconform.judging.runner import Runner
 from opconform.judging.verdicts import Result
-from opconform.ports.port import Port
 from opconform.report import terminal
 from opconform.report.results import Report
 from opconform.spec import Clause, Dtypes, label
@@ -34,7 +33,7 @@ _LISTINGS = ("help", "version", "markers", "collectonly", "showfixtures", "show_
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     group = parser.getgroup("opconform")
 
-    def add(flag: str, **settings: Any) -> None:
+    def add(flag: str, *_short: str, **settings: Any) -> None:
         group.addoption(FLAG + flag.removeprefix("--"), **settings)
 
     options.add_run(add, port_required=False)
@@ -101,7 +100,7 @@ class _Session:
             given.json = None
         with _as_usage_error():
             self.run = Run(given)
-            port = Port.open(given.port, given.timeout)
+            port = options.open_port(given)
             config.add_cleanup(port.close)
             self.runner = self.run.runner(port)
         self.asked: set[str] = set()

@@ -13,7 +13,8 @@ def test_clause(
 ) -> None:
     request.node.stash[RESULT] = result = opconform_runner.verdict(clause, dtypes)
     if result.status == "failed":
-        pytest.fail(failure_text(result, opconform_runner.port.name), pytrace=False)
+        port = opconform_runner.port
+        pytest.fail(failure_text(result, port.name, port.options), pytrace=False)
     if result.waives_formula:
         pytest.fail(
             f"No pass: {result.clause} is waived: {printable(result.reason)}", pytrace=False

@@ -43,7 +43,8 @@ _LEAST_STEERED = 20
 """Hypothesis does not steer a run of fewer calls."""
 _SWEEP = 50
 """A clause with more shapes than this is a sweep over sizes."""
-_MOST_COST_IF_SLOW = 2**17
+_MOST_COST_IF_SLOW, _MOST_COST_IF_EMULATED = 2**17, 2**21
+_PAST_LAUNCH_LIMITS = ("many_rows", "wide_rows")
 
 
 class Case(NamedTuple):
@@ -74,6 +75,8 @@ class Property:
     """Whether the port is spared what takes long."""
     own_shapes: tuple[Shape, ...] = ()
     """The user's."""
+    emulated: bool = False
+    """Whether a slow port is a .cu file in the emulation, which is spared less."""
 
     @functools.cached_property
     def _key(self) -> int:
@@ -136,10 +139,17 @@ class Property:
             return False
         if self.limits.sizes and not self.limits.admits(op, self._shape(case)):
             return False
-        costly = op.cost(dict(zip(op.axes, case.shape, strict=True))) > _MOST_COST_IF_SLOW
-        if (case.large or (costly and not self.clause.dense)) and not self.has_large_shapes:
+        if not self.has_large_shapes and self._takes_long(case):
             return False
         return not case.large or width <= widest or (self.clause.narrowable and len(op.axes) > 1)
+
+    def _takes_long(self, case: Case) -> bool:
+        clause = self.clause
+        cost = clause.op.cost(dict(zip(clause.op.axes, case.shape, strict=True)))
+        if not self.emulated:
+            return case.large or (cost > _MOST_COST_IF_SLOW and not clause.dense)
+        costly = cost > _MOST_COST_IF_EMULATED and (case.large or not clause.dense)
+        return costly and clause.name not in _PAST_LAUNCH_LIMITS
 
     def _known_width(self, case: Case) -> int:
         op = self.clause.op

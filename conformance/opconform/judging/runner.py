@@ -92,7 +92,10 @@ class Runner:
         return result
 
     def property(self, clause: Clause, dtypes: Dtypes) -> Property:
-        return self.selection.property(clause, dtypes, self.port.limits, self.port.declaration.slow)
+        declared = self.port.declaration
+        prop = self.selection.property(clause, dtypes, self.port.limits, declared.slow)
+        emulated = declared.emulates_source and not declared.slow
+        return replace(prop, slow=True, emulated=True) if emulated else prop
 
     def _obstacle(self, prop: Property) -> tuple[Cause, str] | None:
         declaration, op = self.port.declaration, prop.clause.op
@@ -287,4 +290,5 @@ def _why_left_out(prop: Property) -> str:
         return (
             "too large once the op relates its sizes" if unlimited else "beyond the port's LIMITS"
         )
-    return "too large for a slow port (--profile thorough runs them)"
+    spared = "the emulation" if prop.emulated else "a slow port"
+    return f"too large for {spared} (--profile thorough runs them)"

@@ -1,7 +1,7 @@
 """Decides whether what a port did with one call breaks the contract."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opconform.judging.display import describe_mismatch, describe_type
 from opconform.judging.oracle import Judgement, Mismatch, Outputs, judge
@@ -66,7 +66,10 @@ def violation_in(call: Call, outcome: Outcome) -> Violation | None:
         return Violation(outcome.raised, f"the port raised {outcome.message}")
     if outcome.changed:
         return Violation("memory", f"the port changed its input {outcome.changed[0]}")
-    return _check_storage(call, outcome) or wrong_value(call, _as_declared(call, outcome))
+    found = _check_storage(call, outcome) or wrong_value(call, _as_declared(call, outcome))
+    if found and outcome.message:
+        return replace(found, message=f"{found.message}; {outcome.message}")
+    return found
 
 
 def wrong_value(call: Call, outputs: Outputs) -> Violation | None:

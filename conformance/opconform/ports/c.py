@@ -18,6 +18,7 @@ from opconform.ports import header
 from opconform.ports.claims import CLAIMS
 from opconform.ports.cuda_driver import OUT_OF_MEMORY, DriverMemory, OutOfMemoryError
 from opconform.ports.declaration import Declaration
+from opconform.ports.emulated import EmulatedMemory
 from opconform.ports.header import PREFIX
 from opconform.ports.memory import Memory
 from opconform.ports.names import meant_ops, not_an_op
@@ -25,7 +26,7 @@ from opconform.ports.timing import Run
 from opconform.spec import Arg, Args, Dtypes, Op
 from opconform.spec.conventions import parse_declared
 
-_SOURCES = (".c", ".cc", ".cpp", ".cu", ".h", ".o", ".a")
+_SOURCES = (".c", ".cc", ".cpp", ".h", ".o", ".a")
 _SEARCHED_BYTES = 2**22
 """A linker puts the exported names near the start of the file."""
 _SETTINGS = (
@@ -69,6 +70,7 @@ class CKernels:
         if self.functions and (abi := self._constant("abi")) != header.ABI:
             was = f"without {header.FILE_NAME}" if abi is None else "against another header"
             raise UsageError(f"it was built {was}; include the one that `opconform header` writes")
+        self._takes_streams = bool(self._constant("cuda"))
         self.declaration = self._declare()
 
     def invoke(self, op: Op, dtypes: Dtypes, args: Args, through: Callable[[Run], Any]) -> None:
@@ -80,17 +82,29 @@ class CKernels:
         for arg in header.passed(op):
             value = args[arg.name]
             values.append(self._pointer(value) if arg.axes else _scalar(arg, value))
-        if isinstance(self.memory, DriverMemory):
-            values.append(self.memory.stream)
-        status = through(partial(self.functions[op.name], *values))
+        memory, lost = self.memory, False
+        if isinstance(memory, DriverMemory | EmulatedMemory) and self._takes_streams:
+            values.append(memory.stream)
+        run = partial(self.functions[op.name], *values)
+        if isinstance(memory, EmulatedMemory):
+            arrays = {a.name: args[a.name] for a in op.arrays if args[a.name] is not None}
+            with memory.lent(arrays if self._takes_streams else {}):
+                status, lost = through(run), memory.lost_a_launch()
+        else:
+            status = through(run)
         if status == header.UNSUPPORTED:
             raise NotImplementedError(f"{PREFIX}{op} returned OPCONFORM_UNSUPPORTED")
         if status:
             raise self._error(op, status)
+        if lost:
+            raise RuntimeError(f"{PREFIX}{op} returned 0 though a launch had failed")
 
     def _error(self, op: Op, status: int) -> RuntimeError:
         text, error = f"{PREFIX}{op} returned status {status}", RuntimeError
-        if isinstance(self.memory, DriverMemory) and (name := self.memory.error_name(status)):
+        memory = self.memory
+        if isinstance(memory, DriverMemory | EmulatedMemory) and (
+            name := memory.error_name(status)
+        ):
             text += f", which in CUDA is {name}"
             error = OutOfMemoryError if status == OUT_OF_MEMORY else RuntimeError
         if last_error := getattr(self.library, f"{PREFIX}last_error", None):
@@ -117,8 +131,11 @@ class CKernels:
 
     def _declare(self) -> Declaration:
         general = {key: value for key in GENERAL if (value := self._constant(key)) is not None}
-        runs_on, unavailable = "cuda" if self._constant("cuda") else "cpu", None
-        if runs_on == "cuda":
+        runs_on, unavailable = "cuda" if self._takes_streams else "cpu", None
+        if EmulatedMemory.is_for(self.library):
+            self.memory = EmulatedMemory(self.library)
+            runs_on = self.memory.name()
+        elif self._takes_streams:
             try:
                 self.memory = DriverMemory()
                 runs_on = self.memory.name()

@@ -21,3 +21,8 @@ class Declaration:
     conventions: dict[str, list[str]] = field(default_factory=dict)
     returns: bool = False
     """Whether its functions take no pure outputs, and return them."""
+
+    @property
+    def emulates_source(self) -> bool:
+        """Whether it is a .cu file that runs in the emulation."""
+        return self.kind == "c" and self.runs_on == "emulated"

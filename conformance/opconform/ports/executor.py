@@ -49,7 +49,9 @@ class Kernels(Protocol):
 
 
 def load(source: str) -> Kernels:
-    if (source.lower().endswith((".py", ".so")) or "/" in source) and not Path(source).is_file():
+    if (source.lower().endswith((".py", ".so", ".cu")) or "/" in source) and not Path(
+        source
+    ).is_file():
         raise UsageError("there is no such file")
     return CKernels(Path(source)) if is_native(source) else PythonKernels(import_port(source))
 
@@ -176,6 +178,8 @@ class Executor:
         except (Exception, SystemExit) as error:
             reply |= self._raised(error)
         self.kernels.memory.wait()  # a library may fill its new storage on any stream
+        if remark := self.kernels.memory.remark():
+            reply.setdefault("message", remark)
         moved = [name for name, was in before.items() if self._storage(args[name].array) != was]
         # Those that do not lie in the arena travel in the reply.
         away = [name for name in before if name in moved or request["args"][name][0] == "empty"]

@@ -7,6 +7,7 @@ import select
 import signal
 import time
 
+from cudaemu.faults import fault_in, lack_in
 from opconform.errors import UsageError
 from opconform.ops import SPEC_FILES
 from opconform.ports import processes
@@ -19,7 +20,7 @@ EXIT_SECONDS = 5.0
 FLOOD_BYTES = 2**28
 """Of output in one call."""
 WORKER = "opconform.ports.worker"
-_KEPT_OUTPUT = 2000
+_KEPT_OUTPUT = 8000
 
 
 def arguments(source: str, *fds: int) -> list[str]:
@@ -28,7 +29,8 @@ def arguments(source: str, *fds: int) -> list[str]:
 
 
 class Isolated:
-    def __init__(self, source: str, arena: int, timeout: float) -> None:
+    def __init__(self, source: str, arena: int, timeout: float, name: str | None = None) -> None:
+        """`name` is what the user calls the port, if `source` was built from that."""
         self.source, self.arena, self.timeout = source, arena, timeout
         self.process: processes.Process | None = None
         self.serving = False
@@ -38,7 +40,7 @@ class Isolated:
                 self._receive(EXIT_SECONDS)  # so that it exits in its own way
             if "declaration" not in greeting:
                 why = greeting.get("unusable") or f"while it was imported, it {greeting['message']}"
-                raise UsageError(f"cannot use the port {source}: {why}")
+                raise UsageError(f"cannot use the port {name or source}: {why}")
         except BaseException:
             self.close()
             raise
@@ -51,7 +53,8 @@ class Isolated:
             return {"raised": "crash", "message": f"could not be loaded again: {why}"}
         self.serving = False  # so that after an interrupt nothing waits for the port
         send(self.requests, request)
-        seconds = self.timeout * max(1.0, request["cost"] / 2**20)
+        emulated = self.declaration.emulates_source
+        seconds = self.timeout * max(1.0, request["cost"] / (2**14 if emulated else 2**20))
         if others := len(request["concurrent"]):  # a port may take the threads' calls one by one
             seconds = seconds * (others + 2) + MOST_SECONDS
         reply = self._receive(seconds)
@@ -140,7 +143,11 @@ class Isolated:
             message["message"] += _last_words(tail)
         if "died" not in message:
             return message
-        return {"raised": "crash", "message": processes.ending(message["died"]) + _last_words(tail)}
+        printed_last = tail.decode(errors="replace")
+        if lack := lack_in(printed_last):
+            raise UsageError(f"there is no verdict: {lack}")
+        how = fault_in(printed_last) or processes.ending(message["died"]) + _last_words(tail)
+        return {"raised": "crash", "message": how}
 
     def _ended(self, kind: str, message: str, tail: bytes = b"") -> Message:
         self._kill()

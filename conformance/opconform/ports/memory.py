@@ -39,6 +39,10 @@ class Memory:
         """Gives the calling thread a stream that waits for no other."""
         yield
 
+    def remark(self) -> str:
+        """What the device saw in the last call that was legal, yet may explain a wrong result."""
+        return ""
+
     def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format, strides: Strides) -> Any:
         return np.ndarray(shape, fmt.dtype, buffer, offset, strides)
 

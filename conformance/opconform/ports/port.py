@@ -1,8 +1,11 @@
 """A port as the clauses see it: give it a call, and learn what happened."""
 
+import contextlib
 import os
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from opconform.errors import MemoryShortage, UsageError
@@ -10,6 +13,7 @@ from opconform.inputs.limits import Limits
 from opconform.numerics.formats import FORMAT_OF, Array
 from opconform.numerics.fp_mode import restored_mode
 from opconform.ports.arena import BAND, Arena, Placed, Region
+from opconform.ports.cuda_source import CudaOptions, build, is_cuda_source
 from opconform.ports.executor import Executor, decode
 from opconform.ports.isolated import Isolated
 from opconform.ports.messages import Message, encode_value
@@ -28,6 +32,7 @@ class Outcome:
     raised: Literal["unsupported", "error", "exception", "crash", "hang", "flood"] | None = None
     """`error` is a library's own error type."""
     message: str = ""
+    """If nothing was raised, what may explain a wrong result."""
     trespass: str | None = None
     """A write outside the arrays."""
     changed: list[str] = field(default_factory=list)
@@ -42,7 +47,9 @@ class NotTimed(Exception):
 
 class Port:
     def __init__(self, name: str, connect: Callable[[int], Executor | Isolated]) -> None:
-        self.name, self.arena = name, Arena()
+        self.name, self.arena, self._files = name, Arena(), contextlib.ExitStack()
+        self.options: list[str] = []
+        """Those that a command needs, beside its name, to open it again."""
         try:
             self.arena.reserve(0)
             self.executor = connect(self.arena.fd)
@@ -53,14 +60,23 @@ class Port:
         self.limits = Limits.parse(self.declaration.limits)
 
     @classmethod
-    def open(cls, source: str, timeout: float = TIMEOUT) -> Self:
-        """A Python file, a module or a shared library, in a process of its own."""
+    def open(cls, source: str, timeout: float = TIMEOUT, cuda: CudaOptions = CudaOptions()) -> Self:
+        """A Python file, a module, a shared library or a .cu file, in a process of its own."""
         if not hasattr(os, "killpg"):
             raise UsageError(
                 "running a port needs Linux or macOS, or WSL on Windows;"
                 " `opconform vectors`, `opconform check` and assert_conforms work here"
             )
-        return cls(source, lambda arena: Isolated(source, arena, timeout))
+        if not is_cuda_source(source):
+            if cuda.words() and not source.lower().endswith(".cu"):
+                raise UsageError(f"{cuda.words()[0]} is for a .cu file, and {source} is not one")
+            return cls(source, lambda arena: Isolated(source, arena, timeout))
+        with contextlib.ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="opconform-")))
+            library = str(build(Path(source), cuda, scratch))
+            port = cls(source, lambda arena: Isolated(library, arena, timeout, source))
+            port._files, port.options = stack.pop_all(), cuda.words()
+        return port
 
     @classmethod
     def in_process(cls, module: Any, name: str = "port") -> Self:
@@ -82,6 +98,7 @@ class Port:
             self.executor.close()
         finally:
             self.arena.close()
+            self._files.close()
 
     @property
     def restartable(self) -> bool:

@@ -30,14 +30,14 @@ def command(*words: str) -> str:
     return shlex.join(["opconform", *words, *specs])
 
 
-def failure_text(result: Result, port: str) -> str:
+def failure_text(result: Result, port: str, options: Sequence[str] = ()) -> str:
     lines = [CLAUSES[result.clause].sentence, *result.failure]
     if result.limits:
         lines.append(f"Within LIMITS = {result.limits}")
     if result.conventions:
         lines.append(f"Judged with {' and '.join(result.conventions)}")
     if result.failure_file:
-        lines.append(command("replay", result.failure_file, "--port", port))
+        lines.append(command("replay", result.failure_file, "--port", port, *options))
     heading = f"FAILED {result.clause} [{label(result.dtypes)}]"
     return "\n  ".join(map(printable, [heading, *lines]))
 
@@ -57,7 +57,9 @@ def _faults(failed: Sequence[Result]) -> Iterator[tuple[Result, list[Result]]]:
     yield from ((result, []) for result in failed if result not in alike)
 
 
-def failure_texts(results: Iterable[Result], port: str) -> Iterator[str]:
+def failure_texts(
+    results: Iterable[Result], port: str, options: Sequence[str] = ()
+) -> Iterator[str]:
     """A fault is told once. The other clauses and dtypes that show it are listed under it."""
     by_dtype = defaultdict(list)
     for result in results:
@@ -68,7 +70,7 @@ def failure_texts(results: Iterable[Result], port: str) -> Iterator[str]:
         for lead, alike in _faults(failed):
             by_fault[lead.clause, lead.kind, lead.diagnosis].append((lead, alike))
     for same in by_fault.values():
-        lines = [failure_text(same[0][0], port)]
+        lines = [failure_text(same[0][0], port, options)]
         if dtypes := [label(lead.dtypes) for lead, _ in same[1:]]:
             lines.append(_listed("This clause also failed in", dtypes))
         if names := dict.fromkeys(CLAUSES[r.clause].name for _, alike in same for r in alike):
@@ -93,7 +95,8 @@ def counted(results: Iterable[Result]) -> str:
 class Progress:
     """One line that is rewritten on a terminal, and a plain line for each op in a log."""
 
-    def __init__(self, port: str, total: int) -> None:
+    def __init__(self, port: str, total: int, options: Sequence[str] = ()) -> None:
+        self.options = options
         self.port, self.total, self.live = port, total, sys.stdout.isatty()
         self.results: list[Result] = []
         self._printed = time.monotonic()
@@ -110,7 +113,7 @@ class Progress:
 
     def end_op(self) -> None:
         latest = [result for result in self.results if result.op == self.results[-1].op]
-        for text in failure_texts(latest, self.port):
+        for text in failure_texts(latest, self.port, self.options):
             self._print(text + "\n")
         if any(result.status != "not_run" for result in latest):
             self._print(f"{latest[0].op}: {counted(latest)}")

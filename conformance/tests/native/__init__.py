@@ -1,8 +1,11 @@
 """Builds C ports, and runs the command line on them."""
 
+import atexit
 import contextlib
+import functools
 import io
 import json
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -55,3 +58,11 @@ def only_clauses(monkeypatch, *names):
         return [item for item in items(*arguments, **options) if item[0].name in names]
 
     monkeypatch.setattr(Selection, "items", chosen)
+
+
+@functools.cache
+def emulation_cache():
+    """One for the process, so that its tests share a build of the emulation's runtime."""
+    folder = tempfile.mkdtemp(prefix="opconform-tests-")
+    atexit.register(shutil.rmtree, folder)
+    return Path(folder).resolve()

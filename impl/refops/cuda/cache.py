@@ -1,27 +1,20 @@
-"""Compiled files, kept between processes and outside the source tree."""
+"""Where refops keeps its compiled files."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
-FORMAT = "cuda-v1"
+from cudaemu import cache
+
+
+def root() -> Path:
+    return Path(os.environ.get("REFOPS_CACHE_DIR") or user_cache_path("refops")).resolve()
 
 
 def cached(
     label: str, settings: Iterable[str], files: Iterable[Path], build: Callable[[Path], None]
 ) -> Path:
     """The folder that `build` fills, once for these settings and these files' contents."""
-    key = repr((list(settings), [file.read_bytes() for file in files]))
-    root = Path(os.environ.get("REFOPS_CACHE_DIR") or user_cache_path("refops")).resolve()
-    folder = root / FORMAT / f"{label}-{hashlib.sha256(key.encode()).hexdigest()[:20]}"
-    complete = folder / "complete"
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / "lock"):
-        if not complete.exists():
-            build(folder)
-            complete.touch()
-    return folder
+    return cache.cached(root(), label, settings, files, build)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from cudaemu.errors import UnavailableError as UnavailableError
 from refops.dtypes import BF16, FP16, FP32, FP64, INT8, DType
 
 # A NumPy array in the emulation, a CuPy array on a GPU.
@@ -29,10 +30,6 @@ C_TYPES: dict[DType, str] = {
     np.dtype(np.int16): "short",
     np.dtype(np.int32): "int",
 }
-
-
-class UnavailableError(RuntimeError):
-    """Something that the kernels need is missing from this machine."""
 
 
 class Kernel(NamedTuple):

@@ -1,11 +1,9 @@
-"""The emulated device: the .cu files compiled by g++ against the shim, and run on the CPU."""
+"""The emulated device: the .cu files compiled by g++, and run on the CPU by `cudaemu`."""
 
 import ctypes
 import functools
 import os
 import shlex
-import shutil
-import subprocess
 import threading
 from collections import Counter
 from collections.abc import Sequence
@@ -13,39 +11,19 @@ from pathlib import Path
 
 import numpy as np
 
-from refops.cuda import toolkit
-from refops.cuda.cache import cached
-from refops.cuda.device import (
-    DEFINES,
-    SOURCES,
-    Argument,
-    Array,
-    Block,
-    Device,
-    Kernel,
-    UnavailableError,
-)
+from cudaemu import compiler
+from refops.cuda import cache
+from refops.cuda.device import DEFINES, Argument, Array, Block, Device, Kernel
 
-SHIM = SOURCES / "shim"
 FLAGS = (
-    "-std=c++17",
-    "-O1",
-    "-fPIC",
+    *DEFINES,
+    "-DBLOCK_X=blockDim.x",  # one build serves every block shape
     "-fno-exceptions",  # gcov would count a branch for each call that might throw
-    "-fno-strict-aliasing",  # packs are read through pointers to elements
-    "-pipe",
+    "-D_GLIBCXX_BITS_SPECFUN_H",  # C++17's Bessel functions would take a third of each build
 )
+_HEADERS = "#include <cooperative_groups.h>\n#include <cuda_bf16.h>\n"
 # Whether warps run last to first, in a kernel's even and odd launches.
 WARP_ORDERS = {"alternate": (False, True), "ascending": (False, False), "descending": (True, True)}
-
-
-def _run(command: Sequence[str], folder: Path) -> str:
-    # A preloaded sanitizer is meant for the kernels, not for the compiler.
-    environment = {**os.environ, "LD_PRELOAD": ""}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
-    if done.returncode:
-        raise RuntimeError(f"{shlex.join(command)} failed:\n{done.stderr.decode(errors='replace')}")
-    return done.stdout.decode(errors="replace")
 
 
 def _flags(variable: str) -> list[str]:
@@ -53,71 +31,50 @@ def _flags(variable: str) -> list[str]:
 
 
 class Compiler:
-    """g++, with the scheduler built and NVIDIA's headers precompiled."""
+    """g++, with the emulation's runtime built and the headers precompiled."""
 
-    def __init__(self) -> None:
-        program = shutil.which("g++")
-        if program is None:
-            raise UnavailableError("no g++ on the PATH: the CUDA emulation is compiled with it")
-        self._command = [program, *FLAGS, *(f"-isystem{f}" for f in toolkit.include_folders())]
-        self._version = _run([program, "--version"], SHIM) + _run([program, "-dumpmachine"], SHIM)
-        self._flags = [*DEFINES, "-fvisibility=hidden", *_flags("REFOPS_EMULATION_FLAGS")]
-
-        shim = {file.name: file.read_text("utf-8") for file in sorted(SHIM.iterdir())}
-        link = [
-            "-O2",
-            *_flags("REFOPS_SCHEDULER_FLAGS"),
-            "-shared",
-            "scheduler.cpp",
-            "-o",
-            "scheduler.so",
-        ]
-        self.scheduler = self._build("scheduler", link, shim) / "scheduler.so"
-        precompile = [*self._flags, "-c", "-xc++-header", "device.h"]
-        self._headers = self._build("headers", precompile, shim)
-
-    def _build(
-        self, label: str, arguments: list[str], texts: dict[str, str], reads: Sequence[Path] = ()
-    ) -> Path:
-        """The folder in which g++ has run on `texts`, which may include the files `reads`."""
-        command = [*self._command, *arguments]
-
-        def build(folder: Path) -> None:
-            for name, text in texts.items():
-                (folder / name).write_text(text, "utf-8")
-            _run(command, folder)
-
-        settings = [self._version, *command, *texts.values()]
-        return cached(f"host-{label}", settings, [*reads, toolkit.version_header()], build)
+    def __init__(self, checked: bool = False) -> None:
+        flags = [*FLAGS, *_flags("REFOPS_EMULATION_FLAGS")]
+        self._gxx = compiler.Compiler(
+            cache.root(), checked, flags, _flags("REFOPS_SCHEDULER_FLAGS")
+        )
+        self._gxx.precompile(_HEADERS)
+        self.runtime = self._gxx.runtime
 
     def library(self, kernel: Kernel) -> Path:
-        entry = f'#include "{kernel.source.name}"\nEXPORT_KERNEL({kernel.expression})\n'
-        includes = [f"-I{self._headers}", f"-I{SOURCES}", "-include", "device.h"]
-        link = ["-shared", "kernel.cpp", str(self.scheduler), "-o", "kernel.so"]
-        arguments = [*self._flags, *includes, *link]
-        folder = self._build(kernel.name, arguments, {"kernel.cpp": entry}, kernel.files)
-        return folder / "kernel.so"
+        entry = f'# 1 "instance"\nauto kernel = &{kernel.expression};\n'
+        settings = [*self._gxx.key(), str(kernel.source), str(self.runtime)]
+
+        def preprocess(folder: Path) -> None:
+            (folder / "text").write_text(self._gxx.preprocess(kernel.source), "utf-8")
+
+        def build(folder: Path) -> None:
+            family = cache.cached(f"host-{kernel.family}", settings, kernel.files, preprocess)
+            self._gxx.link((family / "text").read_text("utf-8") + entry, "kernel", folder)
+
+        label = f"host-{kernel.name}"
+        return cache.cached(label, [*settings, entry], kernel.files, build) / "kernels.so"
 
 
 class Host(Device):
     """A device so small that a few thousand elements reach the grid-stride loops."""
 
     max_blocks = 3
-    # The scheduler's state is global.
-    _busy = threading.Lock()
 
-    def __init__(self) -> None:
+    def __init__(self, checked: bool = False) -> None:
+        """`checked` has each load and store checked, which takes several times as long."""
+        self._checked, self._busy = checked, threading.Lock()
         self.libraries: dict[Kernel, ctypes.CDLL] = {}
         self.launches: Counter[Kernel] = Counter()
 
     @functools.cached_property
     def _compiler(self) -> Compiler:
-        return Compiler()
+        return Compiler(self._checked)
 
     def self_check(self) -> None:
         """Raise, saying why, if the emulation cannot run on this machine."""
         self._warp_order()
-        ctypes.CDLL(str(self._compiler.scheduler))
+        ctypes.CDLL(str(self._compiler.runtime))
 
     @staticmethod
     def _warp_order() -> tuple[bool, bool]:
@@ -149,7 +106,7 @@ class Host(Device):
         arguments: Sequence[Argument],
         cooperative: bool = False,
     ) -> None:
-        # Each is an Argument of scheduler.cpp: its bits, their size, and the size of its array.
+        # Each is an Argument of launch.cpp: its bits, their size, and the size of its array.
         words = []
         for argument in arguments:
             value = self.marshal(argument)
@@ -162,6 +119,7 @@ class Host(Device):
             descending = self._warp_order()[self.launches[kernel] % 2]
             self.launches[kernel] += 1
             given = (ctypes.c_uint64 * len(words))(*words)
-            library.launch(
-                library.kernel, blocks, *block, cooperative, descending, given, len(arguments)
+            function = ctypes.c_void_p.in_dll(library, "kernel")
+            library.cudaemu_launch(
+                function, blocks, *block, cooperative, descending, given, len(arguments)
             )

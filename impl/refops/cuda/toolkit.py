@@ -1,15 +1,12 @@
-"""NVIDIA's headers and its run-time compiler, NVRTC. Neither needs a GPU."""
+"""NVIDIA's run-time compiler, NVRTC, which needs no GPU."""
 
-import functools
-import importlib
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
+from cudaemu.headers import INSTALL, import_nvidia, version_header
+from cudaemu.headers import include_folders as include_folders
 from refops.cuda.cache import cached
 from refops.cuda.device import DEFINES, SOURCES, Kernel, UnavailableError
-
-INSTALL = "install opconform's `cuda` extra, or `cuda12` for CUDA 12"
 
 # Spelled out because the contract rests on them: subnormals are kept, and / and sqrt are IEEE's.
 NUMERICS = ("--ftz=false", "--prec-div=true", "--prec-sqrt=true")
@@ -27,31 +24,8 @@ class Binary(NamedTuple):
     log: Path
 
 
-def _import(module: str, purpose: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise UnavailableError(f"no {purpose} ({error}): {INSTALL}") from error
-
-
-@functools.cache
-def include_folders() -> tuple[str, ...]:
-    find = _import("cuda.pathfinder", "CUDA headers").find_nvidia_header_directory
-    runtime, cccl = find("cudart"), find("cccl")
-    if None in (runtime, cccl):
-        raise UnavailableError(f"no CUDA headers: {INSTALL}")
-    # CUDA 12's wheels keep crt/ with the compiler's headers.
-    crt = None if Path(runtime, "crt").is_dir() else find("nvcc")
-    return tuple(filter(None, (runtime, cccl, crt)))
-
-
-def version_header() -> Path:
-    """A header that changes with each release of the others."""
-    return Path(include_folders()[0], "cuda_runtime_api.h")
-
-
 def _call(function: str, *arguments: object) -> Any:
-    status, *results = getattr(_import("cuda.bindings.nvrtc", "NVRTC"), function)(*arguments)
+    status, *results = getattr(import_nvidia("cuda.bindings.nvrtc", "NVRTC"), function)(*arguments)
     if status:
         raise RuntimeError(f"{function} failed with {status.name}")
     return results

@@ -50,7 +50,7 @@ def main(given: Namespace) -> int:
     if given.json:
         files.clear(given.json, files.TIMES)
     with ExitStack() as stack:
-        port = stack.enter_context(Port.open(given.port, given.timeout))
+        port = stack.enter_context(options.open_port(given))
         declared, runner = (
             port.declaration,
             Runner(port, options.selection(given, own_shapes=False)),

@@ -8,13 +8,10 @@ from opconform import files
 from opconform.errors import UsageError
 from opconform.ports import header
 
-# With no -arch the driver must compile nvcc's PTX, which one older than nvcc cannot. `native` would
-# need a GPU at build time.
-NVCC = "nvcc -arch=all-major -shared -Xcompiler -fPIC port.cu -o port.so"
 _STARTERS = {
     "python": ("numpy_port.py", "port.py", None),
     "c": ("c_port.c", "port.c", "cc -O2 -shared -fPIC port.c -o port.so -lm"),
-    "cuda": ("cuda_port.cu", "port.cu", NVCC),
+    "cuda": ("cuda_port.cu", "port.cu", None),
     "triton": ("triton_port.py", "port.py", None),
 }
 """The example, the name that it is given, and the command that builds it."""
@@ -36,7 +33,7 @@ def configure(parser: ArgumentParser) -> None:
 def main(given: Namespace) -> int:
     example, name, build = _STARTERS[given.kind]
     starter = {given.folder / name: (examples() / example).read_bytes()}
-    if build:
+    if not name.endswith(".py"):
         starter[given.folder / header.FILE_NAME] = header.text().encode()
     missing = {path: data for path, data in starter.items() if not files.holds(path, data)}
     for path in missing:

@@ -27,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def main(given: Namespace) -> int:
     clause, call, earlier = call_file.load(given.file)
-    with Port.open(given.port, given.timeout) as port:
+    with options.open_port(given) as port:
         conventions = joined(port.declaration.conventions, parse_options(given.convention))
         call, *earlier = (_following(each, conventions) for each in (call, *earlier))
         for each in (call, *earlier):
@@ -46,7 +46,7 @@ def main(given: Namespace) -> int:
         return 0
     result = Result(clause.op.name, clause.id, [fmt.name for fmt in call.dtypes], "failed")
     result.failure, result.conventions = failure, [*call.op.followed]
-    print(failure_text(result, given.port))
+    print(failure_text(result, given.port, options.cuda_options(given).words()))
     return 1
 
 

@@ -11,7 +11,6 @@ from opconform.judging.runner import Runner
 from opconform.judging.verdicts import Result
 from opconform.ports import processes
 from opconform.ports.declaration import Declaration
-from opconform.ports.port import Port
 from opconform.report import terminal
 from opconform.report.results import Report
 
@@ -43,14 +42,14 @@ def main(given: Namespace) -> int:
 
 def serially(given: Namespace, verdicts: Callable[[Runner], Iterator[Result]] = _in_order) -> int:
     run = Run(given)
-    with Port.open(given.port, given.timeout) as port:
+    with options.open_port(given) as port:
         runner = run.runner(port)
         results = _shown(given, verdicts(runner), len(runner.items))
     return _conclude(run, port.declaration, results)
 
 
 def _shown(given: Namespace, verdicts: Iterator[Result], total: int) -> list[Result]:
-    progress = terminal.Progress(given.port, total)
+    progress = terminal.Progress(given.port, total, options.cuda_options(given).words())
     for result in verdicts:
         progress.add(result)
     progress.end_op()
