@@ -45,7 +45,9 @@ def gathered(folder: Path, name: str, chosen: Selection) -> Report | None:
         for clause, dtypes in chosen.items(declared.kind == "library", declared.claims)
     ]
     report.seconds = round(sum(result.seconds for result in report.results), 2)
-    report.notes = chosen.not_asked_for([result.op for result in report.results if result.calls])
+    called = [result.op for result in report.results if result.calls]
+    report.notes = chosen.not_applied(called, declared.kind == "library")
+    report.notes += chosen.not_asked_for(called)
     return report
 
 

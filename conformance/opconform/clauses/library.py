@@ -151,10 +151,10 @@ def add(op: Op) -> None:
             return replace(call, misuse=Misuse(passed))
 
     if summed_into:
+        added_to = " and ".join(f"`{arg.name}`" for arg in summed_into)
 
-        @clause(op, 9)
+        @clause(op, 9, sentence=f"{added_to} is never resized: a mismatch is an error.")
         def never_resized(draw: Draw) -> Call:
-            """An argument that is added to is never resized: a mismatch is an error."""
             absent = [Misuse({arg.name: None}, (arg.name,)) for arg in summed_into]
             mismatches = wrong_shapes(draw, summed_into) + wrong_dtypes(draw, summed_into)
             return misused(draw, absent + mismatches)
@@ -173,7 +173,7 @@ def add(op: Op) -> None:
         @clause(op, 3)
         def keeps_storage(draw: Draw) -> Call:
             """An output that already matches keeps its storage."""
-            return draw.whole_call()
+            return replace(draw.whole_call(), misuse=Misuse())
 
         @clause(op, 10, empty_shapes, only=lambda _: bool(empty_axes(op)))
         def resize_when_empty(draw: Draw) -> Call:

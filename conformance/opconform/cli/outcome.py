@@ -55,7 +55,9 @@ class Run:
         if self.failures:
             report.notes += FailureFiles(self.failures, report.port).outdated(results)
         if report.declaration.kind != "vectors":
-            report.notes += chosen.not_asked_for([result.op for result in results if result.calls])
+            called = [result.op for result in results if result.calls]
+            report.notes += chosen.not_applied(called, report.declaration.kind == "library")
+            report.notes += chosen.not_asked_for(called)
         gaps = list(_gaps(results, chosen)) if self.given.complete else []
         code, why = _decide(results, complete=not gaps)
         report.notes += [*gaps, *why]

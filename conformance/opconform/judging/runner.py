@@ -65,6 +65,8 @@ class Runner:
         self.waived, self.failures_dir = waived, failures_dir
         self.items = selection.items(port.declaration.kind == "library", port.declaration.claims)
         selection.check_limits(port.limits)
+        self.on_judged: Callable[[Call], None] | None = None
+        """Is given each call that a verdict rests on, unless it ended the port's process."""
         self._history, self._judged = History(port), 0
         self._explainer = explainer(self._history) if explainer else None
         self._refusals: dict[tuple[Op, Dtypes], str | None] = {}
@@ -167,11 +169,16 @@ class Runner:
         found = self._found.pop((prop.clause, prop.dtypes), _Trial())
         if found.failure and stop_at(found.failure.violation):
             return found
-        trial = self._run(prop, stop_at)
+        trial = self._run(prop, stop_at, self.on_judged)
         trial.failure = trial.failure or found.failure
         return trial
 
-    def _run(self, prop: Property, stop_at: Callable[[Violation | None], bool]) -> _Trial:
+    def _run(
+        self,
+        prop: Property,
+        stop_at: Callable[[Violation | None], bool],
+        on_judged: Callable[[Call], None] | None = None,
+    ) -> _Trial:
         clause, trial, scores = prop.clause, _Trial(), list[float]()
         step = Step(clause.op, partial(self._calls, prop, scores), 0)
 
@@ -187,10 +194,12 @@ class Runner:
             if call.elements and outcome.raised not in REFUSALS:
                 self._refusals.setdefault((clause.op, prop.dtypes), None)
             try:
-                violation = violation_in(call, outcome)
+                violation, judged = violation_in(call, outcome), outcome.raised not in FATAL
             except NotJudgedError as error:
                 trial.unjudged.add(error)
-                violation = None
+                violation, judged = None, error.in_part
+            if judged and on_judged:
+                on_judged(call)
             stop = stop_at(violation)
             if violation and (stop or not trial.failure):
                 history = [*self._history.steps, replace(step, count=step.count - 1)]

@@ -71,6 +71,14 @@ class Selection:
                     f"--shape {op}={spelled(shape)} is beyond LIMITS = {limits.declared()}"
                 )
 
+    def not_applied(self, implemented: Sequence[str], library: bool) -> list[str]:
+        """A note that a bare kernel's pass says nothing of errors and resizing."""
+        items = () if library else self.items(library=True)
+        left = any(c.tier == "library" and c.op.name in implemented for c, _ in items)
+        why = "only a Python port that declares TENSOR gets them"
+        note = f"The library clauses, on errors, resizing and overlap, did not apply: {why}."
+        return [note] if left else []
+
     def not_asked_for(self, implemented: Sequence[str]) -> list[str]:
         """A note on what a longer run would add."""
         ops = [op for op in self._ops() if op.name in implemented]

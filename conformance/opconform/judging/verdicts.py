@@ -11,7 +11,7 @@ Cause = Literal[
     "not_implemented", "unavailable", "hung", "memory", "stopped", "declared", "vectors", "unjudged"
 ]
 """Why a clause did not run. `declared` stands for the port's LIMITS, SLOW or RETURNS, and
-`unjudged` for inputs on which the op's formula gives no result."""
+`unjudged` for inputs that have no result by the formula, or that a library's TENSOR cannot keep."""
 KINDS = (
     "value",
     "memory",

@@ -1,10 +1,10 @@
 """Decides whether what a port did with one call breaks the contract."""
 
-import re
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 
 from opconform.judging.display import describe_mismatch, describe_type
-from opconform.judging.oracle import Judgement, Mismatch, Outputs, judge
+from opconform.judging.oracle import Mismatch, Outputs, judge
 from opconform.ports.port import Outcome
 from opconform.spec import Call
 
@@ -26,30 +26,28 @@ class Violation:
 
 
 class NotJudgedError(Exception):
-    """A call lies outside the range in which the contract gives a result."""
+    """Nothing was wrong with a call, but it could not show all that it was made for."""
 
-    def __init__(self, call: Call, judgement: Judgement) -> None:
-        super().__init__(f"some elements of this call of {call.op} cannot be judged")
-        self.in_part = judgement.unjudged < judgement.elements
+    def __init__(self, why: str, in_part: bool = False) -> None:
+        super().__init__(why)
+        self.why, self.in_part = why, in_part
 
 
 @dataclass
 class Unjudged:
     """Counts the calls of a clause in which nothing was wrong, but not everything was judged."""
 
-    in_part: int = 0
     wholly: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)
 
     def add(self, error: NotJudgedError) -> None:
-        self.in_part += error.in_part
         self.wholly += not error.in_part
+        self.reasons[error.why] += 1
 
     def note(self, calls: int) -> str:
         if self.wholly == calls:
-            return "the formula gives no result for its inputs"
-        count = self.in_part + self.wholly
-        text = f"in {count} of its calls the formula gives no result for some elements"
-        return text if count else ""
+            return "; ".join(self.reasons).replace("some elements", "its inputs")
+        return "; ".join(f"in {count} of its calls {why}" for why, count in self.reasons.items())
 
 
 def violation_in(call: Call, outcome: Outcome) -> Violation | None:
@@ -58,6 +56,8 @@ def violation_in(call: Call, outcome: Outcome) -> Violation | None:
         return Violation(str(outcome.raised), f"the port {outcome.message}")
     if outcome.trespass:
         return Violation("memory", f"the port {outcome.trespass}")
+    if misuse and outcome.no_tensor in misuse.passed and outcome.raised in REFUSALS:
+        raise NotJudgedError("the port's TENSOR refuses the dtype or shape to be passed")
     if misuse and misuse.blame:
         return _expect_error(call, misuse.blame, outcome)
     if misuse and misuse.may_raise and outcome.raised == "error":
@@ -67,9 +67,20 @@ def violation_in(call: Call, outcome: Outcome) -> Violation | None:
     if outcome.changed:
         return Violation("memory", f"the port changed its input {outcome.changed[0]}")
     found = _check_storage(call, outcome) or wrong_value(call, _as_declared(call, outcome))
+    if not found:
+        _check_tensors_showed_it(call, outcome)
     if found and outcome.message:
         return replace(found, message=f"{found.message}; {outcome.message}")
     return found
+
+
+def _check_tensors_showed_it(call: Call, outcome: Outcome) -> None:
+    layout, misuse = call.layout, call.misuse
+    placed = layout.offsets or layout.edge or layout.strides or layout.shift is not None
+    if placed and outcome.copied:
+        raise NotJudgedError("the port's TENSOR copies, so the suite cannot place its arrays")
+    if outcome.storage_hidden and misuse and misuse.is_well_formed:
+        raise NotJudgedError("a tensor's .array is a copy, which does not tell where it lies")
 
 
 def wrong_value(call: Call, outputs: Outputs) -> Violation | None:
@@ -77,7 +88,8 @@ def wrong_value(call: Call, outputs: Outputs) -> Violation | None:
     if judgement.mismatch:
         return Violation("value", describe_mismatch(call, judgement), judgement.mismatch)
     if judgement.unjudged:
-        raise NotJudgedError(call, judgement)
+        in_part = judgement.unjudged < judgement.elements
+        raise NotJudgedError("the formula gives no result for some elements", in_part)
     return None
 
 
@@ -98,10 +110,10 @@ def _expect_error(call: Call, blame: tuple[str, ...], outcome: Outcome) -> Viola
         return Violation("library", f"the port raised {outcome.message}, which is not its ERROR")
     if touched := [*outcome.moved, *outcome.changed]:
         return Violation("library", f"{touched[0]} was changed before the error: {outcome.message}")
-    words = re.findall(r"\w+", outcome.message)
     for names in ((call.op.name,), blame):
-        if not set(names) & set(words):
-            return Violation("library", f"the error does not name {names[0]}: {outcome.message}")
+        if not set(names) & set(outcome.named):
+            lacks = f"does not name {names[0]} (ERROR_NAMES can give it another name)"
+            return Violation("library", f"the error {lacks}: {outcome.message}")
     return None
 
 

@@ -21,6 +21,8 @@ class Declaration:
     conventions: dict[str, list[str]] = field(default_factory=dict)
     returns: bool = False
     """Whether its functions take no pure outputs, and return them."""
+    error_names: dict[str, str] = field(default_factory=dict)
+    """What a library's errors call an op, an argument or `OP.ARGUMENT`."""
 
     @property
     def emulates_source(self) -> bool:

@@ -1,6 +1,5 @@
 """Runs one call of a port on arrays that lie in the arena."""
 
-import base64
 import struct
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +14,6 @@ from opconform.importing import describe
 from opconform.inputs.choices import RandomSource
 from opconform.inputs.draw import Draw
 from opconform.inputs.limits import Limits
-from opconform.numerics.arrays import to_numpy
 from opconform.numerics.formats import FORMAT_OF, FORMATS, Array
 from opconform.numerics.fp_mode import PortMode, default_mode, departures
 from opconform.ops import OPS
@@ -23,10 +21,12 @@ from opconform.ports.arena import LEAST_SLOT, map_slots
 from opconform.ports.c import CKernels, is_native
 from opconform.ports.concurrent import Attempt, Race
 from opconform.ports.declaration import Declaration
+from opconform.ports.error_names import named_in
 from opconform.ports.memory import Memory
 from opconform.ports.messages import Message, encode_value
 from opconform.ports.names import all_ops
 from opconform.ports.python import PythonKernels, import_port
+from opconform.ports.tensors import Tensors
 from opconform.ports.timing import Run, aligned, best_turn
 from opconform.spec import Args, Dtypes, Op
 
@@ -168,33 +168,20 @@ class Executor:
                     reply["seconds"] = best_turn(run, self.kernels.memory.wait)
             return returned
 
-        tensors = [n for n, (kind, _) in request["args"].items() if kind in ("array", "empty")]
-        before = {}
+        op, tensors = OPS[request["op"]], Tensors(self.kernels.memory, request, arrays)
         try:
-            args = self._arguments(request, arrays)
-            before = {n: self._storage(args[n].array) for n in tensors if self.kernels.tensor}
+            if self.kernels.tensor:
+                tensors.make(self.kernels.tensor)
             dtypes = tuple(FORMATS[name] for name in request["dtypes"])
-            self.kernels.invoke(OPS[request["op"]], dtypes, args, through)
+            self.kernels.invoke(op, dtypes, _arguments(request, arrays) | tensors.by_name, through)
         except (Exception, SystemExit) as error:
             reply |= self._raised(error)
+            if reply["raised"] == "error":
+                reply["named"] = named_in(str(error), op, self.declaration.error_names)
         self.kernels.memory.wait()  # a library may fill its new storage on any stream
         if remark := self.kernels.memory.remark():
             reply.setdefault("message", remark)
-        moved = [name for name, was in before.items() if self._storage(args[name].array) != was]
-        # Those that do not lie in the arena travel in the reply.
-        away = [name for name in before if name in moved or request["args"][name][0] == "empty"]
-        reply |= {"moved": moved, "arrays": {n: _encode(args[n].array) for n in away}}
-
-    def _arguments(self, request: Message, arrays: list[Any]) -> Args:
-        tensor = self.kernels.tensor
-        passed = [tensor(array) for array in arrays] if tensor else arrays
-        make: dict[str, Any] = {
-            "array": passed.__getitem__,
-            "empty": lambda _: tensor(),
-            "scalar": lambda bits: struct.unpack("d", bytes.fromhex(bits))[0],
-            "dtype": FORMATS.get,
-        }
-        return {n: make[kind](v) if kind else v for n, (kind, v) in request["args"].items()}
+        reply |= tensors.outcome()
 
     def _raised(self, error: BaseException) -> Message:
         if type(error).__name__ == "OutOfMemoryError" and self.kernels.memory.on_device:
@@ -205,11 +192,15 @@ class Executor:
         kind = "unsupported" if isinstance(error, NotImplementedError) else "exception"
         return {"raised": kind, "message": describe(error)}
 
-    def _storage(self, array: Any) -> object:
-        if array is None:
-            return None
-        address = self.kernels.memory.address(array) if all(array.shape) else None
-        return address, tuple(array.shape), array.dtype
+
+def _arguments(request: Message, arrays: list[Any]) -> Args:
+    make: dict[str, Any] = {
+        "array": arrays.__getitem__,
+        "empty": lambda _: None,
+        "scalar": lambda bits: struct.unpack("d", bytes.fromhex(bits))[0],
+        "dtype": FORMATS.get,
+    }
+    return {n: make[kind](v) if kind else v for n, (kind, v) in request["args"].items()}
 
 
 def _views(memory: Memory, request: Message, buffers: list[Any]) -> list[Any]:
@@ -217,13 +208,3 @@ def _views(memory: Memory, request: Message, buffers: list[Any]) -> list[Any]:
         memory.view(buffers[region], offset, tuple(shape), FORMATS[fmt], strides and tuple(strides))
         for region, offset, shape, fmt, strides in request["arrays"]
     ]
-
-
-def _encode(array: Any) -> list[Any]:
-    host = to_numpy(array) if array is not None else np.empty(0)
-    return [host.dtype.name, host.shape, base64.b64encode(host.tobytes()).decode()]
-
-
-def decode(dtype: str, shape: list[int], data: str) -> Array:
-    """A tensor that the library gave new storage."""
-    return np.frombuffer(base64.b64decode(data), dtype).reshape(shape)

@@ -14,15 +14,17 @@ from opconform.numerics.formats import FORMAT_OF, Array
 from opconform.numerics.fp_mode import restored_mode
 from opconform.ports.arena import BAND, Arena, Placed, Region
 from opconform.ports.cuda_source import CudaOptions, build, is_cuda_source
-from opconform.ports.executor import Executor, decode
+from opconform.ports.executor import Executor
 from opconform.ports.isolated import Isolated
 from opconform.ports.messages import Message, encode_value
 from opconform.ports.python import PythonKernels
+from opconform.ports.tensors import decode
 from opconform.spec import Args, Call
 
 TIMEOUT = 30.0
 """Seconds for one call, or for each million elements of a larger one."""
 _DEVICE_ALIGNMENT = 256
+_OF_A_LIBRARY = ("moved", "named", "copied", "storage_hidden", "no_tensor")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,14 @@ class Outcome:
     """The inputs, and after a library's error the outputs too, whose contents changed."""
     moved: list[str] = field(default_factory=list)
     """A library's tensors whose storage, shape or dtype changed."""
+    named: list[str] = field(default_factory=list)
+    """The op and the arguments that a library's error names."""
+    copied: bool = False
+    """Whether a library's tensor held a copy of its array."""
+    storage_hidden: bool = False
+    """Whether its tensors do not tell where their storage lies."""
+    no_tensor: str | None = None
+    """The argument of which it could make no tensor."""
 
 
 class NotTimed(Exception):
@@ -141,7 +151,7 @@ class Port:
             reply.get("message", ""),
             next(filter(None, map(self.arena.trespass, regions)), None),
             [name for name in watched if placed[name].changed()],
-            reply.get("moved", []),
+            **{key: reply[key] for key in _OF_A_LIBRARY if key in reply},
         )
 
     def time(self, call: Call) -> float:

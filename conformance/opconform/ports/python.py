@@ -15,6 +15,7 @@ from opconform.inputs.limits import Limits
 from opconform.ops import OPS
 from opconform.ports.claims import parse_claims
 from opconform.ports.declaration import Declaration
+from opconform.ports.error_names import check_distinct, parse_error_names
 from opconform.ports.memory import CupyMemory, Memory, TorchMemory
 from opconform.ports.names import near_misses
 from opconform.ports.returned import store
@@ -101,10 +102,13 @@ class PythonKernels:
         device = self._choice("DEVICE", "cpu", "cuda")
         arrays = self._choice("ARRAYS", "numpy", "cupy", "torch")
         limits = Limits.parse(getattr(self.module, "LIMITS", None) or {})
-        for name in ("CLAIM", "CONVENTION", "RETURN"):
+        for name in ("CLAIM", "CONVENTION", "RETURN", "ERROR_NAME"):
             if hasattr(self.module, name) and not hasattr(self.module, f"{name}S"):
                 raise UsageError(f"it declares {name}; did you mean {name}S?")
         claims = parse_claims(getattr(self.module, "CLAIMS", ()))
+        error_names = parse_error_names(getattr(self.module, "ERROR_NAMES", {}))
+        for name in self.functions:
+            check_distinct(OPS[name], error_names)
         runs_on, unavailable = device, None
         try:
             getattr(self.module, "self_check", lambda: None)()
@@ -128,6 +132,7 @@ class PythonKernels:
             arrays="cupy" if (device, arrays) == ("cuda", "numpy") else arrays,
             conventions=parse_declared(getattr(self.module, "CONVENTIONS", {})),
             returns=self.returns,
+            error_names=error_names,
         )
 
 

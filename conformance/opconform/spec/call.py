@@ -50,6 +50,11 @@ class Misuse:
     """If any, the call must raise an error that names one of these."""
     may_raise: bool = False
 
+    @property
+    def is_well_formed(self) -> bool:
+        """Such a call is made only to see that each tensor keeps its storage."""
+        return not (self.passed or self.blame or self.may_raise)
+
 
 @dataclass(frozen=True, eq=False)
 class Call:

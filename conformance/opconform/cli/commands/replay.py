@@ -35,11 +35,11 @@ def main(given: Namespace) -> int:
         failure = _first_failure(port, call, earlier, unjudged := Unjudged())
     if failure is None:
         if unjudged.wholly:
-            raise UsageError("the formula gives no result for the saved input")
+            raise UsageError(f"the saved call cannot be judged: {unjudged.note(unjudged.wholly)}")
         after = f", after {len(earlier)} earlier call{'s' * (len(earlier) > 1)}" * bool(earlier)
         times = f"{tries(call)} times{after}"
         print(f"PASSED {clause.id} [{label(call.dtypes)}] on the saved input, {times}")
-        if unjudged.in_part:
+        if unjudged.reasons:
             print("The formula gives no result for some of its elements, which were not judged.")
         if not FailureFiles(given.file.parent, given.port).owns(given.file):
             print("The file was saved for a port at another path, which may have other faults.")
