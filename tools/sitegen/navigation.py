@@ -9,6 +9,7 @@ SECTIONS = {
         "guides/port.md",
         "guides/failures.md",
         "guides/ci.md",
+        "guides/coverage.md",
         "guides/vectors.md",
         "guides/own-op.md",
         "guides/refops.md",

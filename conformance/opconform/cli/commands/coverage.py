@@ -1,24 +1,24 @@
-"""Judge a C port that was built with `gcc --coverage`, and show what the clauses never reached."""
+"""Judge a port whose C or C++ was built with `--coverage`, and show what the clauses never ran."""
 
-import itertools
-import os
 import tempfile
 from argparse import ArgumentParser, Namespace
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from opconform import files
 from opconform.cli import options
 from opconform.cli.commands import run
-from opconform.errors import UsageError
+from opconform.cli.counting.counter import Counter, counting_into
+from opconform.cli.counting.sources import Sources
 from opconform.judging.runner import Runner
 from opconform.judging.verdicts import Result
-from opconform.ports.isolated import Isolated
-from opconform.report.coverage import exports, gcov, pages, standalone
-from opconform.report.coverage.model import Coverage
+from opconform.report.coverage import exports, pages, standalone
+from opconform.report.coverage.model import Coverage, File
 from opconform.report.terminal import printable
+from opconform.spec import Call
 
-_HEADER = "opconform.h"
 _FOLDER = Path("reports/coverage")
 
 
@@ -39,6 +39,9 @@ def configure(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="show the sources under this folder (default: the current one)",
     )
+    for flag, verb in ("--include", "show only"), ("--exclude", "leave out"):
+        help = f"{verb} the files or folders that match, as in 'src/*.cpp'; may be repeated"
+        parser.add_argument(flag, action="append", default=[], metavar="PATTERN", help=help)
 
 
 def _outputs(folder: Path, sources: Iterable[str] = ()) -> dict[Path, files.Kind]:
@@ -71,42 +74,34 @@ def forget(words: Sequence[str]) -> None:
     _discard_outputs(options.path_in(words, "-o", "--output") or _FOLDER)
 
 
-class _Watcher:
-    """gcov writes its counters when a process ends, so the port's ends after each clause."""
+def _verdicts(runner: Runner, counter: Counter, folder: Path) -> Iterator[Result]:
+    counter.start(_first_call(runner))
+    _check_outputs(folder, counter.coverage.files)
+    runner.on_judged = counter.count
+    by_clause = defaultdict(list)
+    for clause, dtypes in runner.items:
+        by_clause[clause].append(dtypes)
+    for clause, combinations in by_clause.items():
+        yield from (runner.verdict(clause, dtypes) for dtypes in combinations)
+        counter.credit(clause.id)
 
-    def __init__(self, prefix: Path, root: Path, folder: Path) -> None:
-        self.prefix, self.root, self.folder, self.coverage = prefix, root, folder, Coverage()
 
-    def verdicts(self, runner: Runner) -> Iterator[Result]:
-        self._check(runner.port.name, self._take(runner, None))
-        _check_outputs(self.folder, self.coverage.files)
-        order = list(dict.fromkeys(clause for clause, _ in runner.items))
-        by_clause = sorted(runner.items, key=lambda item: order.index(item[0]))
-        for clause, items in itertools.groupby(by_clause, lambda item: item[0]):
-            yield from (runner.verdict(*item) for item in items)
-            self._take(runner, clause.id)
+def _first_call(runner: Runner) -> Call | None:
+    declared = runner.port.declaration
+    taken = [item for item in runner.items if item[0].op.name in declared.ops]
+    properties = (runner.property(*item) for item in taken if not declared.unavailable)
+    return next((prop.call(case) for prop in properties for case in prop.listed), None)
 
-    def _take(self, runner: Runner, clause: str | None) -> list[str]:
-        assert isinstance(runner.port.executor, Isolated)
-        runner.port.executor.restart()
-        counted, shown = gcov.harvest(self.prefix), Coverage()
-        for name, file in sorted(counted.files.items()):
-            path = Path(name).resolve()
-            if path.is_relative_to(self.root) and path.name != _HEADER:
-                shown.files[path.relative_to(self.root).as_posix()] = file
-        self.coverage.add(shown, clause)
-        return sorted(counted.files)
 
-    def _check(self, port: str, sources: list[str]) -> None:
-        if not sources:
-            raise UsageError(f"{port} counts nothing: compile and link it with gcc --coverage -O0")
-        if not self.coverage.files:
-            where = f"{sources[0]} is not under {self.root}"
-            raise UsageError(f"no source of {port} can be shown: {where}; give --root")
-        built = Path(port).stat().st_mtime if Path(port).exists() else None
-        for source in (self.root / name for name in self.coverage.files):
-            if not source.exists() or (built and source.stat().st_mtime > built):
-                raise UsageError(f"{source} has changed since {port} was built: build it again")
+def _closing_lines(counter: Counter, index: Path) -> Iterator[str]:
+    if lost := ", ".join(counter.lost):
+        yield f"The port crashed or skipped its exit handlers, and lost counts, in {lost}."
+    for pattern in counter.sources.idle_patterns():
+        yield f"No counted file matches {pattern}."
+    if (throws := counter.coverage.throws()).total:
+        yield f"Exception edges, which are not among the branches: {throws}."
+    lines, branches, _ = counter.coverage.totals()
+    yield f"Lines {lines}, branches {branches}: {index}"
 
 
 def main(given: Namespace) -> int:
@@ -114,16 +109,15 @@ def main(given: Namespace) -> int:
     if given.json:
         files.discard(given.json, files.RESULTS)
     _check_outputs(given.output)
-    with tempfile.TemporaryDirectory() as prefix:
-        watcher = _Watcher(Path(prefix), given.root.resolve(), given.output)
-        # The porter's own .gcda files are neither read nor changed.
-        os.environ.update(GCOV_PREFIX=prefix, GCOV_PREFIX_STRIP="0")
-        code = run.serially(given, watcher.verdicts)
-    coverage = watcher.coverage
+    sources = Sources(given.root, given.include, given.exclude)
+    with tempfile.TemporaryDirectory() as scratch, counting_into(Path(scratch, "discarded")):
+        counter = Counter(given.port, given.timeout, Path(scratch, "judged"), sources)
+        with counter.port:
+            code = run.serially(given, partial(_verdicts, counter=counter, folder=given.output))
+    coverage = Coverage(defaultdict(File, sorted(counter.coverage.files.items())))
+    coverage.not_measured = sources.left_out()
     _check_outputs(given.output, coverage.files)  # again, for what appeared meanwhile
-    index = standalone.write(coverage, watcher.root, given.output, f"Coverage of {given.port}")
-    lines, branches, _ = coverage.totals()
-    if code == 1:
-        print("A call that crashes or hangs takes its clause's counts with it.")
-    print(printable(f"Lines {lines}, branches {branches}: {index}"))
+    index = standalone.write(coverage, sources.root, given.output, f"Coverage of {given.port}")
+    for line in _closing_lines(counter, index):
+        print(printable(line))
     return code

@@ -1,1 +1,1 @@
-"""Line and branch coverage: `model` holds it, `gcov` collects it from C, and `pages` shows it."""
+"""Line and branch coverage: `model` holds it, `gcov` collects it from C++, and `pages` shows it."""

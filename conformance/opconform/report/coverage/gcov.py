@@ -1,55 +1,80 @@
-"""The counts of C and C++ code that was built with `--coverage`."""
+"""The counts of C and C++ code that was built with `--coverage`, by GCC or clang."""
 
 import json
 import os
 import re
 import shlex
 import subprocess
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from opconform.errors import UsageError
+from opconform.report.coverage import llvm_cov
 from opconform.report.coverage.model import Coverage, File, Function
 
 _INNERMOST = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
+_CLANGS_NOTES = re.compile(rb"oncg\*(804|204|11B.{8}[^/])", re.DOTALL)
+"""Clang writes the format of GCC 4 or 11.1, and unlike GCC 11.1 no working directory."""
 
 
 def harvest(prefix: Path) -> Coverage:
-    """Reads and removes the counters that were written with GCOV_PREFIX set to `prefix`.
-
-    Paths are absolute, and the instances of a template are merged.
-    """
-    coverage, counters = Coverage(), sorted(prefix.rglob("*.gcda"))
-    for path in counters:
-        # The notes stay where the compiler left them, and gcov looks for them beside the counters.
-        link = path.with_suffix(".gcno")
-        notes = "/" / link.relative_to(prefix)
-        if not notes.exists():
-            raise UsageError(f"{notes} is gone: keep the .gcno files that the compiler writes")
-        if not link.is_symlink():
-            link.symlink_to(notes)
-    for document in _gcov(counters) if counters else []:
-        for entry in document["files"]:
-            source = Path(document["current_working_directory"], entry["file"])
-            _add(coverage.files[os.path.normpath(source)], entry)
-    for path in counters:
-        path.unlink()
+    """Reads and removes the counters that were written with GCOV_PREFIX set to `prefix`."""
+    coverage = Coverage()
+    for counters in sorted(prefix.rglob("*.gcda")):
+        coverage.add(read(prefix, counters))
+        counters.unlink()
     return coverage
 
 
-def _gcov(counters: Sequence[Path]) -> list[Any]:
-    program = shlex.split(os.environ.get("GCOV") or "gcov")
-    command = [*program, "--json-format", "--stdout", "--branch-probabilities", *map(str, counters)]
+def notes_of(prefix: Path, counters: Path) -> Path:
+    """Where the compiler wrote what these counters mean."""
+    return "/" / counters.relative_to(prefix).with_suffix(".gcno")
+
+
+def read(prefix: Path, counters: Path) -> Coverage:
+    """The counts of one object file. Paths are absolute, and a template's instances are merged."""
+    link, notes = counters.with_suffix(".gcno"), notes_of(prefix, counters)
+    if not notes.exists():
+        raise UsageError(f"{notes} is gone: keep the .gcno files that the compiler writes")
+    if not link.is_symlink():  # gcov looks for the notes beside the counters
+        link.symlink_to(notes)
+    with notes.open("rb") as file:
+        by_clang = _CLANGS_NOTES.match(file.read(20))
+    document, coverage = _clangs(counters, notes) if by_clang else _gccs(counters), Coverage()
+    for entry in document["files"]:
+        source = Path(document["current_working_directory"], entry["file"])
+        _add(coverage.files[os.path.normpath(source)], entry)
+    return coverage
+
+
+def _gccs(counters: Path) -> Any:
+    options = ["--json-format", "--stdout", "--branch-probabilities", str(counters)]
+    return json.loads(_run("GCOV", "gcov", options)[0])
+
+
+def _clangs(counters: Path, notes: Path) -> Any:
+    """llvm-cov must run where the compiler did, and the notes do not say where that was."""
+    options = ["gcov", "--stdout", "-b", "-c", "--demangled-names", str(counters)]
+    for folder in (*notes.parents, Path.cwd()):
+        listing, complaints = _run("LLVM_COV", "llvm-cov", options, folder)
+        if not complaints:
+            return {"current_working_directory": folder, "files": llvm_cov.files(listing)}
+    hint = "run opconform where the compiler ran, or give the compiler absolute paths"
+    raise UsageError(f"llvm-cov cannot show {notes} ({hint}): {complaints}")
+
+
+def _run(variable: str, name: str, options: list[str], cwd: Path | None = None) -> tuple[str, str]:
+    """What the program printed, and the end of what it complained of."""
+    program = shlex.split(os.environ.get(variable) or name)
+    hint = f"set {variable} to the {name} of your compiler's version"
     try:
-        done = subprocess.run(command, capture_output=True, check=True)
+        done = subprocess.run([*program, *options], capture_output=True, cwd=cwd)
     except FileNotFoundError:
-        raise UsageError(f"no {program[0]} on the PATH: it comes with GCC") from None
-    except subprocess.CalledProcessError as error:
-        said = error.stderr.decode(errors="replace").strip()[-400:]
-        hint = "build with GCC, and set GCOV to the gcov of that version"
-        raise UsageError(f"{program[0]} cannot read the counters ({hint}): {said}") from None
-    return [json.loads(line.decode(errors="replace")) for line in done.stdout.splitlines() if line]
+        raise UsageError(f"no {program[0]} on the PATH: {hint}") from None
+    said = done.stderr.decode(errors="replace").strip()[-400:]
+    if done.returncode:
+        raise UsageError(f"{program[0]} cannot read the counters ({hint}): {said}")
+    return done.stdout.decode(errors="replace"), said
 
 
 def _add(file: File, entry: dict[str, Any]) -> None:
@@ -62,9 +87,26 @@ def _add(file: File, entry: dict[str, Any]) -> None:
     for found in entry["lines"]:
         line = file.lines[found["line_number"]]
         line.count += found["count"]
-        # Two instances share their branches only if the compiler gave both the same number.
-        place = *places.get(found.get("function_name"), ()), len(found["branches"])
-        line.branches.update({(*place, n): b["count"] for n, b in enumerate(found["branches"])})
+        function = places.get(found.get("function_name"), ())
+        for kept, counts in zip(
+            (line.branches, line.throws), _apart(found["branches"]), strict=True
+        ):
+            # Two instances share their branches only if the compiler gave both the same number.
+            kept.update({(*function, len(counts), n): count for n, count in enumerate(counts)})
+
+
+def _apart(edges: list[dict[str, Any]]) -> tuple[list[int], list[int]]:
+    """The counts of a line's branches, and of its exception edges.
+
+    gcov lists two edges for each block. Those of a call that may throw are its return, which is no
+    branch, and the exception.
+    """
+    throws = [place for place, edge in enumerate(edges) if edge["throw"]]
+    branches = set(range(len(edges))).difference(throws)
+    for place in throws:
+        returns_first = place - 1 in branches and edges[place - 1]["fallthrough"]
+        branches.discard(place - 1 if returns_first else place + 1)
+    return [edges[n]["count"] for n in sorted(branches)], [edges[n]["count"] for n in throws]
 
 
 def _plain(name: str) -> str:
@@ -72,5 +114,5 @@ def _plain(name: str) -> str:
     name = re.sub(r"operator(\(\)|[^\w\s(]+)", "operator", name)
     while (shorter := _INNERMOST.sub("", name)) != name:
         name = shorter
-    name = re.sub(r"\{lambda#\d+\}(::operator)?", "lambda", re.sub(r" const\b", "", name))
+    name = re.sub(r"(\{lambda#\d+\}|\$_\d+)(::operator)?", "lambda", re.sub(r" const\b", "", name))
     return name.split()[-1].strip(":")

@@ -56,10 +56,16 @@ class Line:
     branches: Counter[tuple[int, ...]] = field(default_factory=Counter)
     """The keys put the branches in order, and say which of two runs' branches are the same."""
     clauses: set[str] = field(default_factory=set)
+    throws: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    """C++ has an exception edge from each call that may throw. One never taken is no miss."""
 
     @property
     def taken(self) -> list[int]:
         return [count for _, count in sorted(self.branches.items())]
+
+    @property
+    def thrown(self) -> list[int]:
+        return [count for _, count in sorted(self.throws.items())]
 
     @property
     def missed(self) -> bool:
@@ -92,6 +98,11 @@ def totals(measured: Iterable[File]) -> Totals:
     )
 
 
+def throws(measured: Iterable[File]) -> Ratio:
+    lines = (line for file in measured for line in file.lines.values())
+    return Ratio.of(count for line in lines for count in line.thrown)
+
+
 @dataclass
 class Coverage:
     files: defaultdict[str, File] = field(default_factory=lambda: defaultdict(File))
@@ -107,10 +118,33 @@ class Coverage:
                 mine = self.files[path].lines[number]
                 mine.count += line.count
                 mine.branches.update(line.branches)
+                mine.throws.update(line.throws)
                 mine.clauses |= {clause} if clause and line.count else line.clauses
+
+    def without(self, part: "Coverage") -> "Coverage":
+        """The counts beyond those of `part`. A line or branch with none left stays, as a miss."""
+
+        def less(counts: Counter[Any], others: Counter[Any]) -> Counter[Any]:
+            return Counter({key: max(count - others[key], 0) for key, count in counts.items()})
+
+        rest = Coverage()
+        for path, file in self.files.items():
+            other = part.files.get(path, File())
+            rest.files[path].functions = less(file.functions, other.functions)
+            for number, line in file.lines.items():
+                same = other.lines.get(number, Line())
+                rest.files[path].lines[number] = Line(
+                    max(line.count - same.count, 0),
+                    less(line.branches, same.branches),
+                    throws=less(line.throws, same.throws),
+                )
+        return rest
 
     def totals(self) -> Totals:
         return totals(self.files.values())
+
+    def throws(self) -> Ratio:
+        return throws(self.files.values())
 
     def groups(self) -> dict[str, Totals]:
         names = dict.fromkeys(file.group for file in self.files.values() if file.group)
@@ -180,14 +214,13 @@ def _entry(name: str, file: File) -> dict[str, Any]:
         around = [
             function for function in file.functions if function.first <= number <= function.last
         ]
+        edges = [{"count": count, "throw": False} for count in line.taken]
+        edges += [{"count": count, "throw": True, "gcovr/excluded": True} for count in line.thrown]
         return {
             "line_number": number,
             **({"function_name": unique(max(around))} if around else {}),
             "count": line.count,
-            "branches": [
-                {"branchno": n, "count": count, "fallthrough": False, "throw": False}
-                for n, count in enumerate(line.taken)
-            ],
+            "branches": [{"branchno": n, "fallthrough": False, **it} for n, it in enumerate(edges)],
         }
 
     functions = [
@@ -203,14 +236,20 @@ def _entry(name: str, file: File) -> dict[str, Any]:
     return {"file": name, "lines": lines, "functions": functions}
 
 
+def _edges(line: dict[str, Any], throw: bool) -> Counter[tuple[int, ...]]:
+    counts = [int(edge["count"]) for edge in line["branches"] if edge["throw"] == throw]
+    return Counter({(n,): count for n, count in enumerate(counts)})
+
+
 def _file(entry: dict[str, Any], beside: _Beside) -> File:
     file, masks = File(group=beside.groups[entry["file"]]), beside.lines[entry["file"]]
     for line in entry["lines"]:
         mask = int(masks.get(str(line["line_number"]), "0"), 16)
         file.lines[int(line["line_number"])] = Line(
             int(line["count"]),
-            Counter({(n,): int(branch["count"]) for n, branch in enumerate(line["branches"])}),
+            _edges(line, throw=False),
             {clause for place, clause in enumerate(beside.clauses) if mask >> place & 1},
+            _edges(line, throw=True),
         )
     for function in entry["functions"]:
         first, last = (int(position.partition(":")[0]) for position in function["pos"])

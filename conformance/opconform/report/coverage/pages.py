@@ -19,12 +19,12 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import TextLexer, get_lexer_by_name, get_lexer_for_filename
 from pygments.util import ClassNotFound
 
-from opconform.report.coverage.model import Coverage, File, totals
+from opconform.report.coverage.model import Coverage, File, throws, totals
 from opconform.report.templating import Templates
 
 ASSETS = [Path(__file__).with_name(name) for name in ("coverage.css", "coverage.js")]
 MOST_SOURCE_BYTES = 2**24
-TEMPLATES = Templates({"totals": totals, "commas": "{:,}".format})
+TEMPLATES = Templates({"totals": totals, "throws": throws, "commas": "{:,}".format})
 Url = Callable[[str], str]
 _FORMATTER = HtmlFormatter(nowrap=True)
 _LANGUAGES = {".py": "python", ".c": "c", ".h": "c", ".cpp": "cpp", ".cu": "cuda", ".cuh": "cuda"}

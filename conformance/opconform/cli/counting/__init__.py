@@ -1,0 +1,1 @@
+"""What `opconform coverage` needs to count a port's native code."""
