@@ -36,15 +36,19 @@ theme:
       primary: black
       toggle: { icon: material/weather-sunny, name: Switch to light }
 
-plugins: [search, offline]
+plugins:
+  - search:
+      separator: '[\s\-.,:;()\[\]/]+' # so that each half of a clause's id is a word
+  - offline
 
 extra:
   generator: false
   # With no script of this name, the offline plugin would fetch one from another host.
-  polyfills: [assets/iframe-worker.js]
+  # These load before the theme's own script.
+  polyfills: [assets/iframe-worker.js, assets/search.js]
 
 extra_css: [generated/report.css, generated/coverage.css, assets/site.css]
-extra_javascript: [generated/coverage.js]
+extra_javascript: [generated/coverage.js, assets/downloads.js, assets/scrolling.js]
 
 markdown_extensions:
   - admonition

@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 import re
+import subprocess
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from importlib import metadata
@@ -16,10 +17,12 @@ ALWAYS = ("opconform", "numpy", "ml_dtypes", "numba")
 _DECIDING = "numerics spec inputs clauses ops judging"
 SUITE = [f"conformance/opconform/{name}" for name in _DECIDING.split()]
 """The sources that decide which calls are made and what is right."""
+MEASURED = ["impl/refops", "conformance/opconform", "conformance/cudaemu"]
+"""Those that a whole run's verdicts and coverage rest on."""
 
 
 def stamp(paths: Iterable[str], packages: Iterable[str] = (), root: Path = ROOT) -> dict[str, Any]:
-    """The `date`, `hardware`, `versions` and `sources` of a report.
+    """The `date`, `commit`, `hardware`, `versions` and `sources` of a report.
 
     `paths` are files or folders relative to the repository. Take the stamp before the run, so that
     an edit made meanwhile leaves the report stale.
@@ -27,10 +30,25 @@ def stamp(paths: Iterable[str], packages: Iterable[str] = (), root: Path = ROOT)
     paths = sorted(paths)
     return {
         "date": datetime.now(UTC).date().isoformat(),
+        "commit": commit(paths, root),
         "hardware": hardware(),
         "versions": versions([*ALWAYS, *packages]),
         "sources": {"paths": paths, "sha256": digest(paths, root)},
     }
+
+
+def commit(paths: Iterable[str], root: Path = ROOT) -> str | None:
+    """The checkout's, with a mark if these paths differ from it. None where git cannot tell."""
+
+    def git(*words: str) -> str:
+        done = subprocess.run(["git", *words], cwd=root, capture_output=True, text=True, check=True)
+        return done.stdout.strip()
+
+    try:
+        edited = git("status", "--porcelain", "--", *paths)
+        return git("rev-parse", "--short=12", "HEAD") + " with edits" * bool(edited)
+    except (OSError, subprocess.CalledProcessError):
+        return None
 
 
 def is_stale(report: Mapping[str, Any], root: Path = ROOT) -> bool:

@@ -215,7 +215,7 @@ def test_a_library_that_cannot_be_shown_is_refused_before_the_run(command, tmp_p
         os.utime(tmp_path / "mine.c", (2**32, 2**32))
 
     refusals = {
-        "compile and link it with gcc --coverage": command([]),
+        "counts nothing: compile and link": command([]),
         "give --root": command(["--coverage"], "--root", "elsewhere"),
         "build it again": command(["--coverage"], then=edit),
     }

@@ -114,6 +114,9 @@ def test_a_cell_holds_only_its_own_dtype():
     )
     text = html.page(report(*results))
     rows = [" ".join(Page(row).text.split()) for row in re.findall("<tr>.*?</tr>", text, re.S)]
-    assert rows[1:3] == ["clamp ✓ passed ✗ failed", "cast ! waived"]
+    assert rows[1:3] == [
+        "clamp ✓ passed ✗ failed failed: clamp.nan",
+        "cast ! waived waived: cast.nan",
+    ]
     assert '<span class="status waived">' in text.partition("</table>")[0]
     assert html.Run("", report(*results)).cell("clamp", "fp16").words == "not run"

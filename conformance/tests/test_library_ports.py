@@ -7,6 +7,7 @@ import pytest
 
 from catalogue import FAULTS
 from catalogue.library import Library, LibraryError, Tensor
+from evidence import pins
 from opconform.cli import main
 from opconform.errors import UsageError
 from opconform.judging.runner import Runner
@@ -19,11 +20,11 @@ OP = "rms_norm_backward"
 PLACING = {"alignment", "in_bounds"}
 
 
-def verdicts(module, op=OP, also=(), **declared):
+def verdicts(module, op=OP, also=(), dtype="fp32", **declared):
     """Of the library clauses and a few others, by name. They are judged as they are asked for."""
     vars(module).update(declared, SLOW=True)
     with Port.in_process(module) as port:
-        runner = Runner(port, Selection([op], ["fp32"]))
+        runner = Runner(port, Selection([op], [dtype]))
         for clause, dtypes in runner.items:
             if clause.tier != "kernel" or clause.name in also:
                 yield clause.name, runner.verdict(clause, dtypes)
@@ -136,6 +137,7 @@ def test_a_copy_hides_no_change_to_an_input():
     assert "changed its input gamma" in found["inputs_unchanged"].failure[-1]
 
 
+PINS = pins.read()
 KINDS = {fault.summary: fault for fault in FAULTS if fault.group == "library"}
 NEED_A_VIEW = re.compile("overlap_(seen|ahead|behind|with_vector)")
 """Tensors that copy overlap only by being the same one."""
@@ -143,7 +145,8 @@ NEED_A_VIEW = re.compile("overlap_(seen|ahead|behind|with_vector)")
 
 @pytest.mark.parametrize("fault", KINDS.values(), ids=lambda fault: fault.name)
 def test_each_kind_of_faulty_library_is_caught_behind_a_tensor_that_copies(fault):
-    found = verdicts(fault.build(), fault.op, {"empty", "aliasing"}, TENSOR=Copying)
+    dtype = PINS[fault.name]["dtypes"].partition("-")[0]
+    found = verdicts(fault.build(), fault.op, {"empty", "aliasing"}, dtype, TENSOR=Copying)
     caught = any(result.status == "failed" for _, result in found)
     assert caught or NEED_A_VIEW.search(fault.name)
 

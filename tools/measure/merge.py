@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from measure.cuda import add_uncompiled
+from measure.generators import host_features, mark_generators
 from measure.instrument import nothing_run
 from opconform.report.coverage.model import Coverage
 from provenance import ROOT
@@ -45,7 +46,9 @@ def merge(parts: Iterable[Path], root: Path = PACKAGE) -> Coverage:
             continue
         report.files[name] = file = counted.files[str(path)]
         file.group = group(path)
-        if path.suffix != ".py":
+        if path.suffix == ".py":
+            mark_generators(file, path.read_text("utf-8"), host_features())
+        else:
             add_uncompiled(file, path.read_text("utf-8"))
     return report
 

@@ -45,6 +45,12 @@ def summary() -> str:
     lines = [
         "# Coverage summary",
         "",
+        f"**These figures are of commit {run.get('commit') or '(unknown)'}**, and stale for any",
+        "whose sources differ. `make conformance` gives those of your checkout, and the whole",
+        "report as `site/generated/coverage/index.html`.",
+        "",
+        *["<!--", '--8<-- "generated/.summary.html"', "-->"],
+        "",
         f"`make conformance` on {run['date']}: {len(clauses)} clauses, in {run['seconds']} s on "
         f"{hardware['cores']} cores of {hardware['cpu']}, with Python {run['versions']['python']}. "
         f"`make record` writes this page. Sources: `{run['sources']['sha256'][:12]}`.",

@@ -29,7 +29,7 @@ def coverage(measured: Coverage) -> Table:
 
 
 def not_measured(measured: Coverage) -> list[str]:
-    return [f"Not measured: `{path}`; {why}." for path, why in measured.not_measured.items()]
+    return [f"Not measured: `{path}`; {why}." for path, why in measured.left_out().items()]
 
 
 def reused(what: str, names: Sequence[str]) -> list[str]:

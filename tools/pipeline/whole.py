@@ -9,8 +9,6 @@ from opconform import files
 from opconform.report.terminal import aligned
 from pipeline import COVERAGE, FORMAT_VERSION, REPORTS, RUN, jobs, plan, problems, reuse, text
 
-SOURCES = ["impl/refops", "conformance/opconform", "conformance/cudaemu"]
-
 
 def forget_the_last_run(run: plan.Run) -> None:
     folders = [run.results("").parent, run.part("").parent, provenance.ROOT / "site"]
@@ -21,7 +19,7 @@ def forget_the_last_run(run: plan.Run) -> None:
 
 
 def main() -> int:
-    start, stamp, run = time.monotonic(), provenance.stamp(SOURCES), plan.WHOLE
+    start, stamp, run = time.monotonic(), provenance.stamp(provenance.MEASURED), plan.WHOLE
     keys = {name: reuse.key(name) for name in plan.PORTS}
     forget_the_last_run(run)
     work, reports = run.perform(list(plan.PORTS), list(plan.MEASURED))

@@ -11,7 +11,7 @@ from opconform.errors import UsageError
 from opconform.ops import OPS
 from opconform.report import html
 from provenance import ROOT
-from sitegen import benchmarks, clauses, navigation, ops, peers, plots, trust
+from sitegen import benchmarks, clauses, navigation, ops, peers, plots, results, trust
 from sitegen.coverage import Coverage
 from sitegen.reports import Reports
 from sitegen.text import render
@@ -24,7 +24,7 @@ def generated(reports: Reports) -> Iterator[tuple[str, str]]:
     for op in OPS.values():
         yield f"ops/{op.name}.md", ops.page(op, reports)
         yield f"clauses/{op.name}.md", clauses.page(op, reports, coverage)
-    yield "results.md", render("results.md.jinja", runs=reports.implementations)
+    yield from results.files(reports)
     yield "peers.md", peers.page(reports)
     yield "trust.md", trust.page(reports)
     timings = {name: reports.read(name) for name in ("bench", "bench-avx2", "bench-cuda")}

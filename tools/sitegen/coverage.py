@@ -5,10 +5,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import provenance
 from opconform import files
 from opconform.report.coverage import exports, model, pages
 from sitegen.reports import Reports
-from sitegen.text import clause_url, render
+from sitegen.text import clause_url, download, render
 
 
 def _stem(path: str) -> str:
@@ -46,18 +47,29 @@ class Coverage:
             "listing.md.jinja",
             record=self.record,
             path=Path(path),
+            emulated=file.group == "cuda" and source.suffix != ".py",
             title=_stem(Path(path).name),
             listing=pages.listing(path, file, text, lambda clause: clause_url(clause, "../")),
         )
 
+    def _summary_is_stale(self) -> bool:
+        """Of docs/coverage-summary.md, which `make record` writes with a digest of the sources."""
+        summary, sources = self.root / "docs/coverage-summary.md", provenance.MEASURED
+        if not all(path.exists() for path in (summary, *map(self.root.joinpath, sources))):
+            return True
+        return f"`{provenance.digest(sources, self.root)[:12]}`" not in summary.read_text("utf-8")
+
     def files(self) -> Iterator[tuple[str, str]]:
         yield from ((asset.name, asset.read_text(encoding="utf-8")) for asset in pages.ASSETS)
-        summary = pages.summary(self.counts, lambda path: f"{_stem(path)}.html", exports.NAMES)
+        summary = pages.summary(
+            self.counts, lambda path: f"{_stem(path)}.html", exports.available()
+        )
         index = render("coverage.md.jinja", record=self.record, summary=summary, suite=self.suite)
         yield "coverage/index.md", index
+        yield ".summary.html", render("summary_notice.html.jinja", stale=self._summary_is_stale())
         for path in self.counts.files:
             yield f"coverage/{_stem(path)}.md", self._listing(path)
         if self.record:
             with tempfile.TemporaryDirectory() as folder:
                 for name in exports.export(self.record.path, Path(folder), self.root).values():
-                    yield f"coverage/{name}", Path(folder, name).read_text(encoding="utf-8")
+                    yield from download(f"coverage/{name}", Path(folder, name).read_text("utf-8"))

@@ -15,6 +15,22 @@ from sitegen.example import example
 from sitegen.reports import Reports
 from sitegen.text import render
 
+_DERIVATIONS = {
+    "sums": ["sum or difference", "sum along an axis"],
+    "products": ["product", "quotient"],
+    "a-mean-that-is-subtracted": ["mean that is subtracted"],
+    "a-sum-of-exponentials": ["x − max"],
+    "a-dot-product": ["dot product"],
+    "attention": ["scores", "may_round, of weights", "may_truncate, of weights"],
+    "comparisons": ["where"],
+    "the-formats": ["constant", "round_to", "may_round", "may_truncate"],
+}
+"""The steps that each section of the primer derives. Any other is a function."""
+
+
+def _derivation(step: str) -> str:
+    return next((anchor for anchor, steps in _DERIVATIONS.items() if step in steps), "functions")
+
 
 def _type(op: Op, arg: Arg) -> str:
     dtype = notation.type_parameter(op, arg.typed) if isinstance(arg.typed, int) else arg.typed
@@ -66,4 +82,5 @@ def page(op: Op, reports: Reports) -> str:
         indices=notation.legend(op),
         accuracy=accuracy,
         scope=_scope,
+        derivation=_derivation,
     )

@@ -3,7 +3,8 @@
 Text from a report or a source file goes only into those blocks, where Markdown does not look at it.
 """
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -44,6 +45,12 @@ def grouped(items: Iterable[Any], *keys: str) -> Iterable[list[Any]]:
 def clause_url(clause: str, up: str = "") -> str:
     """`up` leads from the page to docs/generated/."""
     return f"{up}ops/{clause.partition('.')[0]}.html#{clause}"
+
+
+def download(name: str, text: str) -> Iterator[tuple[str, str]]:
+    """A file, and the script by which assets/downloads.js saves it from a site on disk."""
+    yield name, text
+    yield f"{name}.js", f"saveAs({json.dumps(Path(name).name)}, {json.dumps(text)});\n"
 
 
 def method(program: ModuleType) -> Markup:

@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from provenance import is_stale, stamp
@@ -34,3 +36,14 @@ def test_a_rename_makes_a_report_stale(report, tmp_path, old, new):
 def test_versions_are_those_installed(report):
     assert report["versions"]["pytest"] == pytest.__version__
     assert "not-installed" not in report["versions"]
+
+
+def test_the_commit_is_marked_when_the_sources_differ_from_it(report, tmp_path):
+    assert report["commit"] is None
+    git = ["git", "-C", tmp_path, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    for words in ["init", "-q"], ["add", "src"], ["commit", "-qm", "a"]:
+        subprocess.run([*git, *words], check=True)
+    head = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True)[:12]
+    assert stamp(["src"], root=tmp_path)["commit"] == head
+    (tmp_path / "src/a.py").write_text("edited")
+    assert stamp(["src"], root=tmp_path)["commit"] == f"{head} with edits"

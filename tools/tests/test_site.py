@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import json
 import shutil
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from bench.cells import Cell
 from bench.contenders import CEILING, OURS
 from bench.race import entry
 from bench.summary import summarise
+from measure.generators import mark_generators
 from opconform import files
 from opconform.judging.verdicts import STATUSES, Result
 from opconform.ops import CLAUSES, OPS
@@ -35,6 +37,11 @@ HOSTILE = "<script>hacked=1</script> | *a* [b](c.md) {: .d} --8<-- `e`"
 LINES = f'\n\n```\n# {HOSTILE}\n```\n\n--8<-- "absent.md"\n'
 SOURCE = "kernels/a|<script>b.py"
 LISTING = "generated/coverage/kernels-a--script-b.py.html"
+GENERATORS = """def anywhere(b: Builder):
+    return b.add()
+def in_hardware(b: Builder):
+    return b.call("llvm.x86.avx512bf16.cvtneps2bf16.512")
+"""
 
 
 def run(statuses, **declared):
@@ -42,6 +49,8 @@ def run(statuses, **declared):
         Result("clamp", clause.id, ["fp32"], status, reason=LINES, failure=[HOSTILE])
         for clause, status in zip(OPS["clamp"].clauses.values(), statuses, strict=False)
     ]
+    halves = zip(["clamp.nan", "clamp.many_rows"], ["passed", "not_run"], strict=True)
+    results += [Result("clamp", clause, ["fp16"], status) for clause, status in halves]
     declaration = Declaration("kernel", ["clamp"], notes=[HOSTILE], **declared)
     return asdict(Report(HOSTILE, declaration, 0, "default", results))
 
@@ -56,7 +65,14 @@ def write_reports(root):
             4: Line(0),
         }
     )
+    files.write(root / "kernels/rms_norm.cu", b"a();\n")
+    coverage.files["kernels/rms_norm.cu"].group = "cuda"
+    coverage.files["kernels/rms_norm.cu"].lines.update({1: Line(1)})
+    files.write(root / "kernels/formats.py", GENERATORS.encode())
+    coverage.files["kernels/formats.py"].lines.update({n: Line(1) for n in (1, 2, 3, 4)})
+    mark_generators(coverage.files["kernels/formats.py"], GENERATORS, features={"avx2"})
     coverage.write(root / "reports/coverage.json")
+    counts = json.loads((root / "reports/coverage.json").read_text())
 
     def cell(op, seconds):
         times = {OURS: 2e-6, "numpy": seconds, CEILING: 1e-6}
@@ -72,8 +88,9 @@ def write_reports(root):
     legal = {"name": HOSTILE, "summary": HOSTILE, "seeds": 2, "thorough": True}
     peer = msgspec.convert(run(["failed", "failed", "passed"]), Report)
     peer.results[0].reason = ""
-    stamp = provenance.stamp([SOURCE], root=root)
+    stamp = provenance.stamp([SOURCE], root=root) | {"commit": "0123abc"}
     reports = {
+        "coverage": counts,
         "results/scalar": run(STATUSES),
         "results/jit": run(["passed"]),
         "results/cuda-emulated": run(["passed"], runs_on="emulated"),
@@ -212,6 +229,32 @@ def test_search_finds_a_clause_by_its_id(page):
     assert page.locator("h4:target").inner_text() == "threshold_u8.strict"
 
 
+def test_a_pasted_name_leads_with_its_own_rule_or_file(page):
+    page.goto("index.html")
+    box, first = page.get_by_role("textbox", name="Search"), ".md-search-result__item:first-child"
+    for query, leader in {
+        "final_rounding": "[href$='.final_rounding']",
+        "accumulates": "[href$='#rms_norm_backward.accumulates']",
+        "rms_norm.cu": "[href*='rms_norm.cu.html']",
+        "--complete": "[href*='.html']:has(mark:text-is('complete'))",
+        "resize": "[href$='.resize']",
+        "dgamma": "[href*='ops/rms_norm_backward.html']",
+        "mul_inplace.aliasing": "[href$='#mul_inplace.aliasing']",
+    }.items():
+        box.fill(query)  # with no key, as the mouse pastes
+        page.locator(f"{first} > {leader}").first.wait_for()
+    box.press("Enter")
+    assert page.locator("h4:target").inner_text() == "mul_inplace.aliasing"
+
+
+def test_no_source_or_faulty_port_is_searched(site):
+    index = json.loads((site / "search/search_index.json").read_text(encoding="utf-8"))
+    texts = " ".join(section["text"] for section in index["docs"])
+    assert "Diagnosed as" in (site / "generated/trust.html").read_text(encoding="utf-8")
+    assert texts.count("Diagnosed as") == 1  # of the one that escaped
+    assert "in_hardware" not in texts
+
+
 def test_formulas_render(page):
     page.goto("generated/ops/rms_norm_backward.html")
     assert "\\" not in "".join(page.locator("math").all_text_contents())
@@ -267,15 +310,15 @@ def test_from_rule_to_line_and_back(page):
 
 def test_statuses_differ_by_more_than_colour(page):
     page.goto("generated/results.html")
-    looks = page.locator("details .status").evaluate_all(
+    looks = page.locator("details:not(.cell) .status").evaluate_all(
         """badges => badges.map(badge => {
             const s = getComputedStyle(badge), striped = s.backgroundImage != "none";
             return [s.borderStyle, s.borderRadius, s.fontWeight, striped].join();
         })"""
     )
-    assert len(set(looks)) == len({sign for sign, _ in BADGES.values()}) == len(BADGES) == 7
+    assert len(set(looks)) == len({sign for sign, _ in BADGES.values()}) == len(BADGES) == 8
     cells = page.locator("tr:has(th:text-is('clamp')), tr:has(code:text-is('clamp'))").locator("td")
-    assert cells.all_inner_texts() == [
+    assert [text.strip() for text in cells.all_inner_texts()] == [
         "fp32",
         "✗ failed 1/5",
         "✓ passed",
@@ -298,3 +341,115 @@ def test_losses_escapes_and_unexplained_differences_are_shown(page):
     assert "missed on 1 of 2 seeds" in trust
     assert "mutants 9 9 killed 6 6 equivalent 3 3" in trust
     assert "Unexplained" in text("peers")
+
+
+def article(page, name):
+    page.goto(f"{name}.html")
+    return " ".join(page.locator("article").inner_text().split())
+
+
+@pytest.mark.parametrize("base", ["disk", "server"], indirect=True)
+def test_each_download_is_saved_and_holds_no_path_of_the_builder(page, sources):
+    def saved(name, link):
+        page.goto(f"generated/{name}.html")
+        with page.expect_download() as download:
+            page.get_by_role("link", name=link).first.click()
+        return download.value.path()
+
+    cobertura, lcov = (saved("coverage/index", link) for link in ("Cobertura", "LCOV"))
+    assert ElementTree.parse(cobertura).find("sources/source").text == "."
+    assert "SF:kernels/rms_norm.cu\nDA:1,1\n" in lcov.read_text()
+    assert sources.name not in cobertura.read_text() + lcov.read_text()
+    assert Report.read(saved("results", "Every result as JSON")).port == HOSTILE
+
+
+@pytest.mark.skipif(not shutil.which("genhtml"), reason="lcov is not installed")
+def test_genhtml_takes_the_lcov_file(site, sources, tmp_path):
+    command = ["genhtml", "--branch-coverage", "-o", tmp_path, "--ignore-errors", "source"]
+    lcov = site / "generated/coverage/coverage.lcov"
+    printed = subprocess.check_output([*command, lcov], cwd=sources, text=True)
+    assert "(5 of 6 lines)" in printed
+    assert "(1 of 2 branches)" in printed
+
+
+def test_a_listing_says_first_what_qualifies_its_figures(page):
+    cuda = article(page, "generated/coverage/kernels-rms_norm.cu").partition("Nothing missed")[0]
+    for words in "emulated", "at commit 0123abc", "✗ never ran":
+        assert words in cuda
+    formats = article(page, "generated/coverage/kernels-formats.py")
+    assert "emulated" not in formats
+    assert "✓ Nothing missed" not in formats
+    counts = page.locator(".cov-source td:nth-child(3)").all_inner_texts()
+    assert counts == ["⚙ 1", "⚙ 1", "○ not run", "○ not run"]
+    assert "in_hardware: not run here" in article(page, "generated/coverage/index")
+
+
+def test_the_recorded_summary_is_marked_stale_and_leads_to_the_report(page):
+    assert "↻ stale" in article(page, "coverage-summary")
+    page.get_by_role("link", name="coverage report").click()
+    assert page.url.endswith("generated/coverage/index.html")
+
+
+def test_a_partial_pass_names_what_did_not_run(page):
+    page.goto("generated/results.html")
+    cell = page.locator(".cell:has(.in-part)").first
+    cell.locator("summary").click()
+    assert " ".join(cell.inner_text().split()) == "◐ passed in part 1/2 not run: clamp.many_rows"
+
+
+def test_the_guide_installs_and_then_ports(page):
+    page.goto("index.html")
+    page.locator("article").get_by_role("link", name="Port an op").click()
+    page.wait_for_url("**/port.html")
+    blocks = page.locator("article :is(pre, table)").all_inner_texts()
+    assert [each.split()[0] for each in blocks[:3]] == ["pip", "opconform", "#include"]
+
+
+def test_marks_outlast_a_visit_to_a_clause(page):
+    page.goto(f"{LISTING}?clause=clamp.nan")
+    page.select_option(".cov select", "clamp.formula")
+    page.locator("#L3 [data-clauses]").click()
+    page.locator("#L3").get_by_role("link", name="clamp.formula").click()
+    page.wait_for_url("**/clamp.html*")
+    page.go_back()
+    assert page.locator(".cov select").input_value() == "clamp.formula"
+    assert page.locator(".cov-marked").get_attribute("id") == "L3"
+
+
+def test_files_with_the_same_share_are_sorted_larger_first(page):
+    page.goto("generated/coverage/index.html")
+    files_in = "tr:has(> td > a[href^='kernels-']) a"
+    for order in ["script", "formats", "rms_norm"], ["formats", "rms_norm", "script"]:
+        page.get_by_role("button", name="Lines").click()
+        shown = page.locator(files_in).all_inner_texts()
+        assert all(word in name for word, name in zip(order, shown, strict=True))
+
+
+SAYS_IT_SCROLLS = """() => [...document.querySelectorAll("article *")].every(box =>
+    !["auto", "scroll"].includes(getComputedStyle(box).overflowX)
+    || box.scrollWidth <= box.clientWidth + 1
+    || getComputedStyle(box, "::before").content.includes("Scrolls"))"""
+
+
+def test_on_a_phone_what_is_cut_says_so_and_headings_stay(page):
+    page.set_viewport_size({"width": 390, "height": 700})
+    for name in "contract", "generated/ops/rope", "generated/peers", "generated/results":
+        page.goto(f"{name}.html")
+        page.wait_for_function(SAYS_IT_SCROLLS)
+    for width in 390, 1400:
+        page.set_viewport_size({"width": width, "height": 700})
+        page.wait_for_function(SAYS_IT_SCROLLS)
+        page.get_by_role("cell", name="bf16").nth(15).scroll_into_view_if_needed()
+        assert 0 <= page.get_by_role("columnheader", name="Scalar").bounding_box()["y"] < 700
+
+
+def test_each_step_of_an_op_leads_to_its_derivation(page):
+    page.goto("generated/ops/rms_norm_backward.html")
+    page.get_by_role("link", name="sum along an axis").click()
+    assert page.locator("h3:target").inner_text().startswith("Sums")
+
+
+def test_a_benchmark_defines_its_shapes_and_names_each_best_peer(page):
+    assert "narrow many short rows rows 65536, D 24" in article(page, "generated/benchmarks")
+    page.locator("summary:has-text('cast')").first.click()
+    assert "decode 1×4096 fp32 4.00× numpy" in " ".join(page.inner_text("details[open]").split())

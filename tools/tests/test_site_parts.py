@@ -40,6 +40,25 @@ def test_a_sentence_lands_only_on_an_op_that_it_fits(tmp_path):
     assert "rounded to x's dtype. Tested where T is fp16 or bf16." in threshold
 
 
+@pytest.mark.parametrize("op", OPS.values(), ids=str)
+def test_a_clause_names_no_argument_that_its_op_lacks(op):
+    sentences = " ".join(clause.sentence for clause in op.clauses.values())
+    telling = {"bias", "beta", "gamma", "dgamma", "eps", "residual", "mask", "inv_rms"}
+    assert telling & {*re.findall(r"\w+", sentences)} <= {*op.arg}
+    assert ("without D elements" in sentences) <= ("vector_shape" in op.clauses)
+
+
+def test_a_rule_on_outputs_names_those_that_it_binds(tmp_path):
+    clauses = OPS["rms_norm_backward"].clauses
+    for name, output in ("resize", "dx"), ("overwrites", "dx"), ("never_resized", "dgamma"):
+        assert re.findall(r"`(\w+)`", clauses[name].sentence) == [output]
+    fused = words(ops.page(OPS["add_rms_norm"], Reports(tmp_path)))
+    assert "residual has the very bits" in fused
+    assert "rounds to the compute type" in words(
+        ops.page(OPS["rms_norm_strided"], Reports(tmp_path))
+    )
+
+
 def test_the_example_shows_what_the_oracle_allows():
     shown = words(example(OPS["rms_norm_forward"]))
     assert "y[0,1] 12.07476708 12.0625 (0x4141)" in shown  # 27/√5, in BF16

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opconform.clauses.sizes import empty_axes, empty_shapes
+from opconform.clauses.words import listed
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
 from opconform.numerics.formats import FLOATS, INT8, Array, Format
@@ -119,11 +120,15 @@ def add(op: Op) -> None:
 
     read_only = [arg for arg in others if arg not in summed_into]
     if any(len(own_axes(arg)) < len(arg.axes) for arg in read_only):
+        example = f", such as a `{vectors[0].name}` without {op.width} elements," if vectors else ""
 
-        @clause(op, max(20, 5 * sum(len(arg.axes) for arg in read_only)))
+        @clause(
+            op,
+            max(20, 5 * sum(len(arg.axes) for arg in read_only)),
+            sentence=f"Inputs whose shapes do not fit{example} are an error that names the op and"
+            " the argument, and leaves every argument as it was.",
+        )
         def shape_mismatch(draw: Draw) -> Call:
-            """Inputs whose shapes do not fit, such as a vector without D elements, are an error
-            that names the op and the argument, and leaves every argument as it was."""
             return misused(draw, wrong_shapes(draw, read_only))
 
     if any(map(has_set_dtype, read_only)):
@@ -141,17 +146,17 @@ def add(op: Op) -> None:
         return misused(draw, integers(draw))
 
     if vectors:
+        names = listed([arg.name for arg in vectors], "and")
 
-        @clause(op, 9)
+        @clause(op, 9, sentence=f"{names} may have any shape with {op.width} elements.")
         def vector_shape(draw: Draw) -> Call:
-            """A vector may have any shape with D elements."""
             call, width = draw.whole_call(), draw.width
             shape = draw.variant((1, width), (width, 1), (1, 1, width), (2 - width % 2, -1))
             passed = {arg.name: call[arg.name].reshape(shape) for arg in vectors}
             return replace(call, misuse=Misuse(passed))
 
     if summed_into:
-        added_to = " and ".join(f"`{arg.name}`" for arg in summed_into)
+        added_to = listed([arg.name for arg in summed_into], "or")
 
         @clause(op, 9, sentence=f"{added_to} is never resized: a mismatch is an error.")
         def never_resized(draw: Draw) -> Call:
@@ -160,19 +165,20 @@ def add(op: Op) -> None:
             return misused(draw, absent + mismatches)
 
     if outputs:
+        output = listed(outputs, "or")
 
         def resized(draw: Draw) -> Call:
             misfits = [{name: misfit} for name in outputs for misfit in _misfits(draw, name)]
             return misused(draw, [Misuse(passed) for passed in [dict.fromkeys(outputs), *misfits]])
 
-        @clause(op, 21 * len(outputs))
+        @clause(
+            op, 21 * len(outputs), sentence=f"{output} is resized if its shape or dtype is wrong."
+        )
         def resize(draw: Draw) -> Call:
-            """An output of the wrong shape or dtype is resized to the right one."""
             return resized(draw)
 
-        @clause(op, 3)
+        @clause(op, 3, sentence=f"{output} keeps its storage if its shape and dtype are right.")
         def keeps_storage(draw: Draw) -> Call:
-            """An output that already matches keeps its storage."""
             return replace(draw.whole_call(), misuse=Misuse())
 
         @clause(op, 10, empty_shapes, only=lambda _: bool(empty_axes(op)))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from opconform.clauses.words import listed
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
 from opconform.spec import Call, Dtypes, Layout, Op, Shape
@@ -53,13 +54,14 @@ def add(op: Op) -> None:
     if written := [arg.name for arg in op.args if arg.role == "out"]:
 
         @op.clause(
+            f"All of {listed(written, 'and')} is written. Its old contents, NaN or not, are never"
+            " read.",
             large_shapes=shapes.listed((131, 1031)),
             large_shape_variants=3,
             examples=0,
             on_output_buffers=True,
         )
         def overwrites(draw: Draw) -> Call:
-            """An output is written whole and its old contents, NaN or not, are never read."""
             kind = draw.variant("nan", "nan", "infinite")
             old = {name: values.poison(draw.fmt(name), draw.shape(name), kind) for name in written}
             return draw.call(**old)
@@ -99,8 +101,7 @@ def _add_aliasing(op: Op, output: str, source: str) -> None:
         weights = [arg.name for arg in op.scalars if arg.is_float and not arg.positive]
 
         @op.clause(
-            f"When `{output}` is `{source}`, a result that should be NaN still is, though the"
-            " operands cancel.",
+            f"When `{output}` is `{source}`, no shortcut hides a result that should be NaN.",
             examples=0,
         )
         def aliasing_nan(draw: Draw) -> Call:

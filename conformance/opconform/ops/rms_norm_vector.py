@@ -26,6 +26,7 @@ op = Op(
     ],
     summary="Normalises one vector of any length, with a scalar gain and offset.",
     sentence="With r = 1/√(Σx²/D + eps) over the whole vector, y is x·r·gamma + beta.",
+    notes="Here the whole vector is one row.",
     example={"x": [3, -4, 0, 0], "gamma": 1.5, "beta": 0.1, "eps": 0},
     flat=True,
     left_open=("gamma",),

@@ -70,10 +70,12 @@ def arithmetic(op: Op) -> str:
 
 def verdict(op: Op) -> str:
     if not op.exact:
-        return (
-            "With v the real-number result and E its error bound, each output lies from "
-            "round(v − E) to round(v + E), rounded to its dtype. Either zero will do. Each step "
-            "passes on the errors of its operands, and adds its own to make E."
+        terms = op.terms(op.dtypes[0], op.cases[0])
+        exact = " and ".join(name for name, term in terms.items() if term.step == "exactly")
+        return f"{exact} has the very bits of its FP32 result, rounded. " * bool(exact) + (
+            f"With v the real-number result and E its error bound, each {'other ' * bool(exact)}"
+            "output lies from round(v − E) to round(v + E), rounded to its dtype. Either zero "
+            "will do. Each step passes on the errors of its operands, and adds its own to make E."
         )
     if any(arg.is_float for arg in op.outputs):
         return "Each output has the very bits of the FP32 result, rounded to the output's dtype."

@@ -16,6 +16,7 @@ from opconform.spec import label
 
 BADGES = {
     "passed": ("✓", "Every call conformed."),
+    "in part": ("◐", "The clauses that ran passed, and others did not run."),
     "failed": ("✗", "A call broke the clause."),
     "waived": ("!", "It failed, and a waiver gives the reason."),
     "unsupported": ("⊘", "The port turns these dtypes down."),
@@ -65,16 +66,33 @@ class Run:
         return groups
 
     def verdict(self, results: Sequence[Result]) -> Verdict:
-        """One badge for some of its results. An emulated or stale pass never looks like a pass."""
+        """One badge for some results. A partial, emulated or stale pass never looks like a pass."""
         status = overall(results)
         word, count = WORDS.get(status, status), tally(results)[status]
         marks = ["emulated"] * self.emulated + ["stale"] * self.stale if word != "not run" else []
-        badge = marks[-1] if marks and status == "passed" else word
+        badge = word
+        if status == "passed" and count < len(results):
+            badge, word = "in part", "passed in part"
+        if status == "passed" and marks:
+            badge = marks[-1]
         return Verdict(badge, ", ".join([word, *marks]), count, len(results))
 
+    def in_cell(self, op: str, dtype: str) -> list[Result]:
+        """The results of an op, by the dtype of its first argument."""
+        return [result for result in self.of[op] if result.dtypes[:1] == [dtype]]
+
     def cell(self, op: str, dtype: str) -> Verdict:
-        """The verdict on an op, by the dtype of its first argument."""
-        return self.verdict([result for result in self.of[op] if result.dtypes[:1] == [dtype]])
+        return self.verdict(self.in_cell(op, dtype))
+
+
+def exceptions(results: Sequence[Result]) -> dict[str, list[str]]:
+    """The clauses behind a verdict that did not pass, by status. A reason goes with `not run`."""
+    found = defaultdict[str, dict[str, None]](dict)
+    if overall(results) not in ("unsupported", "not_run"):
+        for each in (result for result in results if result.status != "passed"):
+            why = f" ({each.reason})" if each.status == "not_run" and each.reason else ""
+            found[WORDS.get(each.status, each.status) + why][each.clause] = None
+    return {status: list(clauses) for status, clauses in found.items()}
 
 
 def first_dtypes(combinations: Iterable[Sequence[object]]) -> list[str]:
@@ -88,7 +106,7 @@ def asked_dtypes(runs: Sequence[Run], ops: Sequence[str]) -> list[str]:
 
 
 TEMPLATES = Templates(
-    {"BADGES": BADGES, "CLAUSES": CLAUSES}
+    {"BADGES": BADGES, "CLAUSES": CLAUSES, "exceptions": exceptions}
     | {helper.__name__: helper for helper in (asked_dtypes, counted, label, printable, remarks)}
 )
 

@@ -51,7 +51,7 @@ def _outputs(folder: Path, sources: Iterable[str] = ()) -> dict[Path, files.Kind
         "coverage.json": files.COUNTS,
         "coverage.clauses.json": files.COUNTS_BY_CLAUSE,
         **dict.fromkeys((asset.name for asset in pages.ASSETS), files.ASSET),
-        **dict.fromkeys(exports.NAMES.values() if exports.available() else (), files.EXPORT),
+        **dict.fromkeys(exports.available().values(), files.EXPORT),
         **dict.fromkeys(map(standalone.page_name, sources), files.PAGE),
     }
     return {folder / name: kind for name, kind in kinds.items()}

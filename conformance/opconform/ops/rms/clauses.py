@@ -135,9 +135,11 @@ def _subnormal_ties(draw: Draw, fmt: Format, shape: Shape) -> Array:
 
 
 def _add_bias(op: Op, scale: str, bias: str) -> None:
-    @op.clause(large_shape_variants=2)
+    @op.clause(
+        f"{bias} is added before the final rounding, so it may cancel the product.",
+        large_shape_variants=2,
+    )
     def cancellation(draw: Draw) -> Call:
-        """The bias is added before the final rounding, so it may cancel the product."""
         x = wide(draw("x"))
         alike = x[:1, :, :1] if len(op.axes) == 3 else np.sign(x) * (1 + np.abs(x) / 64)
         return _cancelled(draw, draw.call(x=alike, **{bias: ...}), scale, bias)
@@ -145,9 +147,13 @@ def _add_bias(op: Op, scale: str, bias: str) -> None:
     def narrows(dtypes: Dtypes) -> bool:
         return op.arg[bias].format(dtypes).precision > op.arg["y"].format(dtypes).precision
 
-    @op.clause(only=narrows, large_shapes=shapes.fast_paths, large_shape_variants=4)
+    @op.clause(
+        f"Where x or {scale} is 0 no step can round, so y is {bias}, and a tie goes to even.",
+        only=narrows,
+        large_shapes=shapes.fast_paths,
+        large_shape_variants=4,
+    )
     def exact_results(draw: Draw) -> Call:
-        """Where x or the gain is 0 no step can round, so y is the bias, and a tie goes to even."""
         name, zeros = draw.variant(("x", values.sprinkled(values.zeros, 0.5)), (scale, one_of(0)))
         return draw.call(**{name: zeros, bias: values.ties_of(draw.fmt("y"), values.ordinary)})
 

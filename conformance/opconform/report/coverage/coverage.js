@@ -22,7 +22,8 @@ document.addEventListener("DOMContentLoaded", () => document.querySelectorAll(".
     const order = (a, b) =>
       a.dataset.value ? a.dataset.value - b.dataset.value : a.textContent.localeCompare(b.textContent);
     const cell = row => row.cells[heading.cellIndex];
-    body.append(...[...body.rows].sort((a, b) => sign * order(cell(a), cell(b))));
+    const largerFirst = (a, b) => (cell(b).dataset.size ?? 0) - (cell(a).dataset.size ?? 0);
+    body.append(...[...body.rows].sort((a, b) => sign * order(cell(a), cell(b)) || largerFirst(a, b)));
   });
 
   onClick(".cov-next", (_, event) => {
@@ -52,8 +53,19 @@ document.addEventListener("DOMContentLoaded", () => document.querySelectorAll(".
   if (!choice) return;
   const mark = () => all("[data-clauses]").forEach(button =>
     button.closest("tr").classList.toggle("cov-marked", ranBy(button).some(clause => clause.selected)));
-  const wanted = new URLSearchParams(location.search).get("clause");
-  clauses.forEach(clause => (clause.selected = clause.value === wanted));
-  choice.addEventListener("change", mark);
-  mark();
+  // The address holds the choice, so that going back to the page brings it back.
+  const follow = () => {
+    const wanted = new URLSearchParams(location.search).get("clause");
+    choice.value = clauses.some(clause => clause.value === wanted) ? wanted : "";
+    mark();
+  };
+  choice.addEventListener("change", () => {
+    const address = new URL(location);
+    if (choice.value) address.searchParams.set("clause", choice.value);
+    else address.searchParams.delete("clause");
+    history.replaceState(history.state, "", address);
+    mark();
+  });
+  for (const event of ["pageshow", "popstate"]) addEventListener(event, follow);
+  follow();
 }));

@@ -49,6 +49,14 @@ class Function(NamedTuple):
     last: int
     name: str
 
+    @property
+    def unique_name(self) -> str:
+        """gcovr and genhtml take two functions of one name for the same function."""
+        return f"{self.name}:{self.first}"
+
+    def holds(self, line: int) -> bool:
+        return self.first <= line <= self.last
+
 
 @dataclass
 class Line:
@@ -78,13 +86,17 @@ class File:
     functions: Counter[Function] = field(default_factory=Counter)
     group: str = ""
     """The summary totals the files of a group."""
+    generators: list[Function] = field(default_factory=list)
+    """Functions that write machine code, and so count compilations and not runs of that code."""
+    not_run: list[tuple[Function, str]] = field(default_factory=list)
+    """Functions that this machine cannot run, each with the reason. Their lines have no counts."""
 
     def misses(self) -> list[int]:
         """The lines that never ran, or have a branch that was never taken."""
         return sorted(number for number, line in self.lines.items() if line.missed)
 
     def within(self, function: Function) -> "File":
-        inside = {n: line for n, line in self.lines.items() if function.first <= n <= function.last}
+        inside = {n: line for n, line in self.lines.items() if function.holds(n)}
         return File(defaultdict(Line, inside))
 
 
@@ -143,6 +155,14 @@ class Coverage:
     def totals(self) -> Totals:
         return totals(self.files.values())
 
+    def left_out(self) -> dict[str, str]:
+        """The files and functions that the totals say nothing of, each with the reason."""
+        return self.not_measured | {
+            f"{path}: {function.name}": why
+            for path, file in self.files.items()
+            for function, why in file.not_run
+        }
+
     def throws(self) -> Ratio:
         return throws(self.files.values())
 
@@ -170,7 +190,9 @@ class Coverage:
             for name, file in self.files.items()
         }
         groups = {name: file.group for name, file in self.files.items()}
-        beside = _Beside(list(bit), masks, groups, self.not_measured)
+        generators = {name: file.generators for name, file in self.files.items() if file.generators}
+        not_run = {name: file.not_run for name, file in self.files.items() if file.not_run}
+        beside = _Beside(list(bit), masks, groups, self.not_measured, generators, not_run)
         files.write_json(_beside(path), {"format_version": FORMAT_VERSION, **vars(beside)})
         versions = {"format_version": FORMAT_VERSION, "gcovr/format_version": GCOVR_FORMAT_VERSION}
         entries = [_entry(name, file) for name, file in self.files.items()]
@@ -199,6 +221,8 @@ class _Beside:
     """By file and line, a hexadecimal number whose bit n is set if `clauses[n]` ran the line."""
     groups: dict[str, str]
     not_measured: dict[str, str]
+    generators: dict[str, list[Function]] = field(default_factory=dict)
+    not_run: dict[str, list[tuple[Function, str]]] = field(default_factory=dict)
 
 
 def _beside(path: Path) -> Path:
@@ -206,26 +230,20 @@ def _beside(path: Path) -> Path:
 
 
 def _entry(name: str, file: File) -> dict[str, Any]:
-    # gcovr takes two functions of one name for the same function.
-    def unique(function: Function) -> str:
-        return f"{function.name}:{function.first}"
-
     def line_entry(number: int, line: Line) -> dict[str, Any]:
-        around = [
-            function for function in file.functions if function.first <= number <= function.last
-        ]
+        around = [function for function in file.functions if function.holds(number)]
         edges = [{"count": count, "throw": False} for count in line.taken]
         edges += [{"count": count, "throw": True, "gcovr/excluded": True} for count in line.thrown]
         return {
             "line_number": number,
-            **({"function_name": unique(max(around))} if around else {}),
+            **({"function_name": max(around).unique_name} if around else {}),
             "count": line.count,
             "branches": [{"branchno": n, "fallthrough": False, **it} for n, it in enumerate(edges)],
         }
 
     functions = [
         {
-            "name": unique(function),
+            "name": function.unique_name,
             "lineno": function.first,
             "execution_count": count,
             "pos": [f"{function.first}:0", f"{function.last}:0"],
@@ -243,6 +261,8 @@ def _edges(line: dict[str, Any], throw: bool) -> Counter[tuple[int, ...]]:
 
 def _file(entry: dict[str, Any], beside: _Beside) -> File:
     file, masks = File(group=beside.groups[entry["file"]]), beside.lines[entry["file"]]
+    file.generators = beside.generators.get(entry["file"], [])
+    file.not_run = beside.not_run.get(entry["file"], [])
     for line in entry["lines"]:
         mask = int(masks.get(str(line["line_number"]), "0"), 16)
         file.lines[int(line["line_number"])] = Line(

@@ -4,8 +4,8 @@
     summary(coverage, file_url, downloads={"LCOV": "coverage.lcov"})
     listing(path, coverage.files[path], source_text, clause_url)
 
-Each gives one `<div>`. The page that holds it must load the files in `ASSETS`. Every URL is used as
-given, so it is relative to the built page. In a listing, line 12 has the anchor `#L12`, and
+Each gives one `<section>`. The page that holds it must load the files in `ASSETS`. Every URL is
+used as given, so it is relative to the built page. In a listing, line 12 has the anchor `#L12`, and
 `?clause=clamp.formula` marks the lines that this clause ran (`Coverage.lines_of` lists them).
 `opconform.report.coverage.exports.export` writes the downloads.
 """
@@ -51,6 +51,7 @@ def listing(path: str, file: File, text: str, clause_url: Url | None = None) -> 
         clause_url=clause_url,
         mask=lambda line: f"{sum(map(bit.__getitem__, line.clauses)):x}",
         times=_times,
+        among=lambda functions, number: any(each.holds(number) for each in functions),
     )
 
 

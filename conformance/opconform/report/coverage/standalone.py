@@ -20,7 +20,7 @@ def write(coverage: Coverage, root: Path, folder: Path, title: str) -> Path:
         text = files.read_text(root / path, pages.MOST_SOURCE_BYTES, errors="replace")
         listing = pages.listing(path, file, text)
         _page(folder / page_name(path), title=path, index_title=title, listing=listing)
-    downloads = exports.export(report, folder, root) if exports.available() else {}
+    downloads = exports.export(report, folder, root)
     summary = pages.summary(coverage, lambda path: quote(page_name(path)), downloads)
     _page(index, title=title, summary=summary, downloads=downloads)
     return index
