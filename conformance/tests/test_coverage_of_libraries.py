@@ -1,4 +1,4 @@
-"""`opconform coverage` on a C++ library behind a Python port, built by GCC and by clang."""
+"""`opconform coverage` on a C++ library behind a Python port, and on a .cu file."""
 
 import json
 import platform
@@ -9,11 +9,11 @@ from xml.etree import ElementTree
 
 import pytest
 
+from native import emulation_cache, only_clauses
 from opconform.cli import main
 from opconform.cli.counting import threads
 from opconform.cli.counting.sources import Sources
 from opconform.errors import UsageError
-from opconform.judging.selection import Selection
 from opconform.report.coverage import gcov, llvm_cov
 from opconform.report.coverage.model import Coverage, Line
 
@@ -88,10 +88,7 @@ def at(words, text=KERNELS):
 @pytest.fixture
 def coverage(tmp_path, monkeypatch):
     """The command, on a library that is compiled in a folder of its own, and on a few clauses."""
-    every = Selection.items
-    monkeypatch.setattr(
-        Selection, "items", lambda *given: [it for it in every(*given) if it[0].name in CLAUSES]
-    )
+    only_clauses(monkeypatch, *CLAUSES)
     monkeypatch.chdir(tmp_path)
     texts = {"src/kernels.cpp": KERNELS, "src/checks.cpp": CHECKS, "deps/z.cpp": "void z() {}\n"}
     for name, text in (texts | {"build/notes": ""}).items():
@@ -147,8 +144,39 @@ def test_threads_with_counters_that_are_not_atomic_are_refused(coverage, capsys)
 
 def test_counts_that_a_process_took_along_are_said_to_be_lost(coverage, capsys):
     port = PORT.replace("raise ValueError(", "atexit.register(os._exit, 0); raise ValueError(")
-    assert coverage("g++", [threads.FLAG], "--include=checks.*", port="import atexit" + port) == 0
+    assert coverage("g++", [threads.FLAG], "--only=checks.*", port="import atexit" + port) == 0
     assert "lost counts, in rms_norm_forward.shape_mismatch." in capsys.readouterr().out
+
+
+CUDA = """#define OPCONFORM_CUDA
+#include "opconform.h"
+__global__ void multiply(int64_t n, float *y, const float *x) {
+  for (int64_t i = threadIdx.x; i < n; i += THREADS)
+    y[i] *= x[i];
+  if (n == -7)  // in each thread
+    y[0] = 0;
+}
+int opconform_mul_inplace(opconform_dtype, int64_t n, void *y, const void *x, cudaStream_t stream) {
+  multiply<<<1, THREADS, 0, stream>>>(n, (float *)y, (const float *)x);
+  return cudaGetLastError();
+}
+"""
+
+
+def test_a_cuda_file_is_built_and_counted_in_the_emulation(tmp_path, monkeypatch):
+    pytest.importorskip("cuda.pathfinder")
+    only_clauses(monkeypatch, "inputs_unchanged")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPCONFORM_CACHE_DIR", str(emulation_cache()))
+    (tmp_path / "k.cu").write_text(CUDA)
+    chosen = ["--op=mul_inplace", "--dtype=fp32", "--json=results.json"]
+    assert main(["coverage", "--port=k.cu", "-DTHREADS=4", "-o=out", *chosen]) == 0
+    (result,) = json.loads((tmp_path / "results.json").read_text())["results"]
+    ((name, file),) = Coverage.read(tmp_path / "out/coverage.json").files.items()
+    test = at("in each thread", CUDA)
+    assert (name, file.misses()) == ("k.cu", [test, test + 1])
+    assert file.lines[test].taken == [0, 4 * result["calls"]]
+    assert "emulated" in (tmp_path / "out/index.html").read_text()
 
 
 def test_a_count_below_zero_is_refused():

@@ -73,11 +73,11 @@ def _has_gpu() -> bool:
 
 
 def build_emulated(source: Path, options: CudaOptions, counted_in: Path | None = None) -> Path:
-    """With `counted_in`, it is built there for gcov, and its counts go there too."""
+    """With `counted_in`, it is built there for gcov, without the checks, which add branches."""
     flags = [f"-std={options.std.replace('c', 'gnu')}"] if options.std else []
     flags += ["-O0", "--coverage"] * bool(counted_in)
     try:
-        compiler = Compiler(_cache(), flags=flags)
+        compiler = Compiler(_cache(), checked=not counted_in, flags=flags)
         given = source.resolve(), _search_and_defines(options, "-idirafter")
         if counted_in:
             return compiler.link(compiler.preprocess(*given), _EXPORTED, counted_in.resolve())

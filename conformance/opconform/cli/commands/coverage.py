@@ -1,4 +1,4 @@
-"""Judge a port whose C or C++ was built with `--coverage`, and show what the clauses never ran."""
+"""Judge a .cu file, or C or C++ that was built with `--coverage`, and show what no clause ran."""
 
 import tempfile
 from argparse import ArgumentParser, Namespace
@@ -14,6 +14,9 @@ from opconform.cli.counting.counter import Counter, counting_into
 from opconform.cli.counting.sources import Sources
 from opconform.judging.runner import Runner
 from opconform.judging.verdicts import Result
+from opconform.ports.cuda_source import build_emulated, is_cuda_source
+from opconform.ports.isolated import Isolated
+from opconform.ports.port import Port
 from opconform.report.coverage import exports, pages, standalone
 from opconform.report.coverage.model import Coverage, File
 from opconform.report.terminal import printable
@@ -39,7 +42,7 @@ def configure(parser: ArgumentParser) -> None:
         metavar="DIR",
         help="show the sources under this folder (default: the current one)",
     )
-    for flag, verb in ("--include", "show only"), ("--exclude", "leave out"):
+    for flag, verb in ("--only", "show only"), ("--exclude", "leave out"):
         help = f"{verb} the files or folders that match, as in 'src/*.cpp'; may be repeated"
         parser.add_argument(flag, action="append", default=[], metavar="PATTERN", help=help)
 
@@ -72,6 +75,13 @@ def _discard_outputs(folder: Path) -> None:
 def forget(words: Sequence[str]) -> None:
     run.forget(words)
     _discard_outputs(options.path_in(words, "-o", "--output") or _FOLDER)
+
+
+def _counted_port(given: Namespace, scratch: Path) -> Port:
+    if not is_cuda_source(given.port):
+        return options.open_port(given)
+    library = str(build_emulated(Path(given.port), options.cuda_options(given), scratch))
+    return Port(given.port, lambda arena: Isolated(library, arena, given.timeout, given.port))
 
 
 def _verdicts(runner: Runner, counter: Counter, folder: Path) -> Iterator[Result]:
@@ -109,15 +119,19 @@ def main(given: Namespace) -> int:
     if given.json:
         files.discard(given.json, files.RESULTS)
     _check_outputs(given.output)
-    sources = Sources(given.root, given.include, given.exclude)
+    given.emulate |= is_cuda_source(given.port)  # a GPU counts nothing
+    sources = Sources(given.root, given.only, given.exclude)
     with tempfile.TemporaryDirectory() as scratch, counting_into(Path(scratch, "discarded")):
-        counter = Counter(given.port, given.timeout, Path(scratch, "judged"), sources)
+        opener = partial(_counted_port, given, Path(scratch))
+        counter = Counter(opener, Path(scratch, "judged"), sources)
         with counter.port:
             code = run.serially(given, partial(_verdicts, counter=counter, folder=given.output))
     coverage = Coverage(defaultdict(File, sorted(counter.coverage.files.items())))
     coverage.not_measured = sources.left_out()
     _check_outputs(given.output, coverage.files)  # again, for what appeared meanwhile
-    index = standalone.write(coverage, sources.root, given.output, f"Coverage of {given.port}")
+    emulated = counter.port.declaration.runs_on == "emulated"
+    title = f"Coverage of {given.port}" + ", emulated on the CPU" * emulated
+    index = standalone.write(coverage, sources.root, given.output, title)
     for line in _closing_lines(counter, index):
         print(printable(line))
     return code

@@ -8,7 +8,7 @@ after each clause.
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def counting_into(prefix: Path) -> Iterator[None]:
 
 
 class Counter:
-    def __init__(self, source: str, timeout: float, prefix: Path, sources: Sources) -> None:
+    def __init__(self, open_port: Callable[[], Port], prefix: Path, sources: Sources) -> None:
         self.prefix, self.sources, self.coverage = prefix, sources, Coverage()
         self.lost: list[str] = []
         """The clauses during which this process died, and took its counts along."""
@@ -51,7 +51,7 @@ class Counter:
         """The counters of objects that have no source to show."""
         self._outside: list[str] = []
         with counting_into(prefix):
-            self.port = Port.open(source, timeout)
+            self.port = open_port()
 
     def start(self, first: Call | None) -> None:
         """Finds what loading alone runs, and refuses a port that cannot be counted.
@@ -117,7 +117,7 @@ class Counter:
             return
         if self.sources.seen:
             example = min(self.sources.seen)
-            raise UsageError(f"--include and --exclude leave no file; one is named {example}")
+            raise UsageError(f"--only and --exclude leave no file; one is named {example}")
         if self._outside:
             where = f"{min(self._outside)} is not under {self.sources.root}"
             raise UsageError(f"no source of {port} can be shown: {where}; give --root")

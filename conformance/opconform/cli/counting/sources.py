@@ -17,8 +17,8 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 class Sources:
-    def __init__(self, root: Path, include: Sequence[str], exclude: Sequence[str]) -> None:
-        self.root, self.include, self.exclude = root.resolve(), include, exclude
+    def __init__(self, root: Path, only: Sequence[str], exclude: Sequence[str]) -> None:
+        self.root, self.only, self.exclude = root.resolve(), only, exclude
         self.seen: set[str] = set()
         """The counted files under the root, shown or not."""
 
@@ -33,14 +33,14 @@ class Sources:
         return found
 
     def _left_out_by(self, name: str) -> str | None:
-        if self.include and not any(_matches(name, pattern) for pattern in self.include):
+        if self.only and not any(_matches(name, pattern) for pattern in self.only):
             return NOT_INCLUDED
         return next((pattern for pattern in self.exclude if _matches(name, pattern)), None)
 
     def left_out(self) -> dict[str, str]:
         """For the report, which must not show 100% without saying of what."""
         counts = Counter(filter(None, map(self._left_out_by, sorted(self.seen))))
-        included = f"not matched by --include {' '.join(self.include)}"
+        included = f"not matched by --only {' '.join(self.only)}"
         return {
             each: f"{count} file{'s' * (count > 1)} "
             + (included if each is NOT_INCLUDED else "left out by --exclude")
@@ -48,5 +48,5 @@ class Sources:
         }
 
     def idle_patterns(self) -> list[str]:
-        patterns = [*self.include, *self.exclude]
+        patterns = [*self.only, *self.exclude]
         return [each for each in patterns if not any(_matches(name, each) for name in self.seen)]
