@@ -14,7 +14,7 @@ PEERS = .venv/has-peers
 endif
 
 .PHONY: conformance test lint install install-peers site serve bench peers evidence record clean
-.PHONY: sanitize suite-speed gpu old-toolkits
+.PHONY: verify-evidence sanitize suite-speed gpu old-toolkits
 .NOTPARALLEL:
 
 # Verdicts in reports/results, coverage in reports/coverage.json, and the site in site/.
@@ -50,7 +50,10 @@ suite-speed: install
 bench peers: install-peers
 	$(RUN) $@ $(ARGS)
 
-evidence: install-peers
+verify-evidence: install-peers
+	$(RUN) evidence.verified
+
+evidence: verify-evidence
 	$(RUN) evidence $(ARGS)
 	$(RUN) mutation
 

@@ -1,8 +1,10 @@
-"""A conformance suite for tensor kernels. `assert_conforms` judges one call on your own data."""
+"""A conformance suite for tensor kernels. `assert_conforms` judges one call on your own data, and
+`verify` judges any kernel against its PyTorch reference."""
 
 from opconform.numerics.fp_mode import default_mode
 
 with default_mode():  # for the constants and the pools of values that are made on import
     from opconform.api.spot_check import NotJudged, assert_conforms
+    from opconform.api.verify import verify
 
-__all__ = ["NotJudged", "assert_conforms"]
+__all__ = ["NotJudged", "assert_conforms", "verify"]

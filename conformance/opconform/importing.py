@@ -1,16 +1,18 @@
 """Imports a user's file, and tells where in it an exception came from."""
 
+import ast
 import importlib.machinery
 import importlib.util
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
 _PACKAGE = Path(__file__).parent
 
 
-def import_file(path: Path) -> ModuleType:
+def import_file(path: Path, edit: Callable[[ast.Module], ast.Module] | None = None) -> ModuleType:
     """As Python would run it, with its folder on the path."""
     path = path.resolve()
     sys.path.insert(0, str(path.parent))
@@ -20,7 +22,8 @@ def import_file(path: Path) -> ModuleType:
     assert spec is not None
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
     # From source each time: Python's cache misses an edit of the same size in the same second.
-    exec(loader.source_to_code(path.read_bytes(), str(path)), vars(module))
+    source = edit(ast.parse(path.read_bytes(), path)) if edit else path.read_bytes()
+    exec(loader.source_to_code(source, str(path)), vars(module))
     return module
 
 

@@ -17,7 +17,7 @@ GPU_RESULTS = plan.results("cuda")
 KEPT = [
     GPU_RESULTS,
     *(REPORTS / f"{name}.json" for name in ("peers", "evidence", "mutation", "suite-speed")),
-    *(REPORTS / f"{name}.json" for name in ("bench", "bench-avx2", "bench-cuda")),
+    *(REPORTS / f"{name}.json" for name in ("verify", "bench", "bench-avx2", "bench-cuda")),
 ]
 
 

@@ -11,6 +11,7 @@ SECTIONS = {
         "guides/ci.md",
         "guides/coverage.md",
         "guides/vectors.md",
+        "guides/verify.md",
         "guides/own-op.md",
         "guides/refops.md",
         "guides/add-an-op.md",

@@ -20,12 +20,20 @@ def _counts(faults: Sequence[Entry]) -> list[int]:
     return [len(faults), len(faults) - len(_escaped(faults)), *others]
 
 
+def _failed(kernels: Sequence[Entry]) -> list[int]:
+    """How many there are, and how many of them each method fails."""
+    methods = ("verify", "assert_close", "kernelbench")
+    return [len(kernels), *(sum(bool(kernel[key]) for kernel in kernels) for key in methods)]
+
+
 def page(reports: Reports) -> str:
     path = reports.root / "docs/blind-spots.md"
     blind_spots = path.read_text(encoding="utf-8") if path.exists() else ""
     return render(
         "trust.md.jinja",
         evidence=reports.read("evidence"),
+        verified=reports.read("verify"),
+        failed=_failed,
         mutants=reports.read("mutation"),
         method=method(mutation),
         # Its relative links start one folder further up.

@@ -52,13 +52,7 @@ _count.__name__, _macro.__name__ = "positive integer", "macro"
 
 def add_port(add: Add, required: bool = True) -> None:
     add("--port", required=required, metavar="FILE|MODULE", help="the port to judge")
-    add(
-        "--timeout",
-        type=_seconds,
-        default=TIMEOUT,
-        metavar="SECONDS",
-        help=f"limit on a call, or on each million elements of a larger one (default {TIMEOUT:g})",
-    )
+    add_timeout(add, TIMEOUT, "limit on a call, or on each million elements of a larger one")
     add("--emulate", action="store_true", help="run a .cu file on the CPU, even if there is a GPU")
     repeated: dict[str, Any] = {"action": "append", "default": []}
     help = "a folder of headers for a .cu file; may be repeated"
@@ -66,6 +60,11 @@ def add_port(add: Add, required: bool = True) -> None:
     help = "a macro for a .cu file; may be repeated"
     add("--define", "-D", type=_macro, metavar="NAME[=VALUE]", help=help, **repeated)
     add("--std", choices=["c++17", "c++20"], help="the dialect of a .cu file (default c++17)")
+
+
+def add_timeout(add: Add, default: float, help: str) -> None:
+    help = f"{help} (default {default:g})"
+    add("--timeout", type=_seconds, default=default, metavar="SECONDS", help=help)
 
 
 def cuda_options(given: Any) -> CudaOptions:
@@ -111,6 +110,10 @@ def add_selection(add: Add) -> None:
         default="default",
         help="thorough is longer and leaves nothing out",
     )
+    add_seed(add)
+
+
+def add_seed(add: Add) -> None:
     add(
         "--seed",
         type=_seed,
@@ -130,8 +133,12 @@ def add_shapes(add: Add) -> None:
     )
 
 
-def add_verdicts(add: Add) -> None:
+def add_json(add: Add) -> None:
     add("--json", type=Path, metavar="FILE", help="write the results here")
+
+
+def add_verdicts(add: Add) -> None:
+    add_json(add)
     add("--waivers", type=Path, metavar="FILE", help="expected failures, each with a reason")
     add("--complete", action="store_true", help="fail unless all clauses ran in the core dtypes")
 

@@ -181,7 +181,9 @@ def _in_least_detail(
 
 
 def _shortcuts(call: Call, outputs: Outputs, utilisation: bool) -> tuple[_Detail, ...]:
-    if call.op.exact or call.rules.exact_sums or (call.rules.any_data and call.elements <= BLOCK):
+    if not call.op.shortcuts or call.op.exact or call.rules.exact_sums:
+        return ()
+    if call.rules.any_data and call.elements <= BLOCK:
         return ()
     # A 16-bit result is nearly always the real value, rounded.
     narrow = all(output.itemsize < FP32.size for output in outputs.values())

@@ -118,16 +118,17 @@ def argument(name: str, axes: tuple[str, ...], fmt: Format) -> Term:
 def steps(terms: Iterable[Term]) -> Iterator[Term]:
     """Each step once, after its operands."""
     seen: set[Term] = set()
-
-    def visit(term: Term) -> Iterator[Term]:
-        if term not in seen:
-            seen.add(term)
-            for operand in term.operands:
-                yield from visit(operand)
-            yield term
-
-    for term in terms:
-        yield from visit(term)
+    # A traced loop is deeper than Python's stack.
+    stack: list[tuple[Term | None, Iterator[Term]]] = [(None, iter(terms))]
+    while stack:
+        term, operands = stack[-1]
+        if (operand := next(operands, None)) is None:
+            stack.pop()
+            if term is not None:
+                yield term
+        elif operand not in seen:
+            seen.add(operand)
+            stack.append((operand, iter(operand.operands)))
 
 
 def _step(step: str, *operands: Operand, **fields: Any) -> Term:
@@ -280,7 +281,7 @@ def may_round_weights(weights: Term, axis: str, fmt: Format | None, cut: bool = 
 
 
 def exponential_in(term: Term) -> str | None:
-    """The kind of exponential that the term is, but for a rounding or a division."""
-    while term.step == "divide" or term.step.startswith("may_"):
+    """The kind of exponential that the term is, but for a rounding, a division or a move."""
+    while term.step in ("divide", "rearrange") or term.step.startswith("may_"):
         term = term.operands[0]
     return term.step if term.step.endswith("exp") else None

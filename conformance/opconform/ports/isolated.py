@@ -20,7 +20,7 @@ EXIT_SECONDS = 5.0
 FLOOD_BYTES = 2**28
 """Of output in one call."""
 WORKER = "opconform.ports.worker"
-_KEPT_OUTPUT = 8000
+KEPT_OUTPUT = 8000
 
 
 def arguments(source: str, *fds: int) -> list[str]:
@@ -128,7 +128,7 @@ class Isolated:
             ready = select.select([self.replies, self.output], [], [], left)[0]
             if self.output in ready:
                 chunk = os.read(self.output, 2**16)
-                printed, tail = printed + len(chunk), (tail + chunk)[-_KEPT_OUTPUT:]
+                printed, tail = printed + len(chunk), (tail + chunk)[-KEPT_OUTPUT:]
             if self.replies in ready:
                 if not (chunk := os.read(self.replies, 2**20)):
                     return self._ended("crash", "killed the process that watches it", tail)
@@ -140,21 +140,21 @@ class Isolated:
         except ValueError:
             return self._ended("crash", "wrote to a file descriptor that is not its own")
         if message.get("raised") == "exception":
-            message["message"] += _last_words(tail)
+            message["message"] += last_words(tail)
         if "died" not in message:
             return message
         printed_last = tail.decode(errors="replace")
         if lack := lack_in(printed_last):
             raise UsageError(f"there is no verdict: {lack}")
-        how = fault_in(printed_last) or processes.ending(message["died"]) + _last_words(tail)
+        how = fault_in(printed_last) or processes.ending(message["died"]) + last_words(tail)
         return {"raised": "crash", "message": how}
 
     def _ended(self, kind: str, message: str, tail: bytes = b"") -> Message:
         self._kill()
-        return {"raised": kind, "message": message + _last_words(tail)}
+        return {"raised": kind, "message": message + last_words(tail)}
 
 
-def _last_words(tail: bytes) -> str:
+def last_words(tail: bytes) -> str:
     text = tail.decode(errors="replace")
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     return f"; it last printed: {' / '.join(lines[-3:])[-400:]}" if lines else ""

@@ -30,8 +30,8 @@ def command(*words: str) -> str:
     return shlex.join(["opconform", *words, *specs])
 
 
-def failure_text(result: Result, port: str, options: Sequence[str] = ()) -> str:
-    lines = [CLAUSES[result.clause].sentence, *result.failure]
+def failure_text(result: Result, port: str, options: Sequence[str] = (), sentence: str = "") -> str:
+    lines = [sentence or CLAUSES[result.clause].sentence, *result.failure]
     if result.limits:
         lines.append(f"Within LIMITS = {result.limits}")
     if result.conventions:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from opconform.errors import UsageError
 from opconform.numerics.formats import BOOL, FP32, FP64, Format
@@ -168,6 +168,8 @@ class Op:
     clauses: dict[str, Clause] = field(default_factory=dict)
     known_inputs: dict[str, list[tuple[Dtypes, Args]]] = field(default_factory=dict)
     diagnoses: list[Diagnosis] = field(default_factory=list)
+    shortcuts: ClassVar[bool] = True
+    """Whether the oracle can also work the formula out in less detail."""
 
     def __post_init__(self) -> None:
         self.summary = self.summary or _one_line(inspect.getdoc(self.formula) or "")

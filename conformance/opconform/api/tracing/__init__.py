@@ -1,0 +1,1 @@
+"""Turns one run of a PyTorch function into a formula. Importing its modules imports PyTorch."""

@@ -1,0 +1,1 @@
+"""What `verify` does with a traced formula. Importing most of its modules imports PyTorch."""

@@ -1,0 +1,147 @@
+"""The tensors that a kernel and its reference depend on: their arguments and their parameters."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch.utils import _pytree as pytree
+
+from opconform.api.spot_check import NotJudged
+from opconform.api.tracing.values import FORMAT_OF_DTYPE, as_array
+from opconform.api.verifying.options import check_size
+from opconform.numerics.formats import FORMAT_OF, Array, Format, bits_of
+
+_STATISTICS = ("running_mean", "running_var")
+
+
+@dataclass(eq=False)
+class Slot:
+    name: str
+    role: Literal["argument", "parameter", "buffer", "gradient"]
+    tensor: torch.Tensor
+    """The example's, or the reference's own parameter."""
+    example: Array
+    twin: torch.Tensor | None = None
+    """The kernel's parameter that stands for this one."""
+    twin_name: str = ""
+    fixed: bool = False
+    """It keeps the example's values."""
+    ignored: bool = False
+    """The kernel's results do not change with it."""
+    range: tuple[float, float] = (-math.inf, math.inf)
+
+    @classmethod
+    def of(cls, name: str, role: Any, tensor: torch.Tensor) -> "Slot":
+        check_size(name, tensor.shape)
+        check_type(name, tensor)
+        slot = cls(name, role, tensor, as_array(tensor).copy())
+        slot.fixed = role == "buffer" and not name.endswith(_STATISTICS)
+        if name.endswith("running_var"):
+            slot.range = (0, math.inf)
+        return slot
+
+    @property
+    def fmt(self) -> Format:
+        return FORMAT_OF[self.example.dtype]
+
+    @property
+    def in_module(self) -> bool:
+        return self.role in ("parameter", "buffer")
+
+    def on_device(self, array: Array) -> torch.Tensor:
+        """A tensor of its own, with the example's strides if it has the example's shape."""
+        like, bits = self.tensor, bits_of(array).view(f"i{array.itemsize}")
+        source = torch.from_numpy(np.array(bits, order="C")).view(getattr(torch, array.dtype.name))
+        if array.shape != like.shape or like.is_contiguous() or not (span := _span(like)):
+            return source.to(like.device, like.dtype)
+        return like.new_zeros(span).as_strided(like.shape, like.stride()).copy_(source)
+
+
+def _span(tensor: torch.Tensor) -> int:
+    """The elements from its first to its last, or 0 if some may lie on others."""
+    span = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride < span:
+            return 0
+        span += stride * (size - 1)
+    return span
+
+
+def check_type(name: str, tensor: torch.Tensor, or_fp64: bool = True) -> None:
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta:
+        raise NotJudged(f"{name} is not a dense tensor with values")
+    if tensor.dtype not in FORMAT_OF_DTYPE or (tensor.dtype == torch.float64 and not or_fp64):
+        raise NotJudged(f"{name} is {tensor.dtype}, for which verify has no bound")
+
+
+class Signature:
+    """The example's arguments, flattened and named."""
+
+    def __init__(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        paths, self._tree = pytree.tree_flatten_with_path((tuple(args), dict(kwargs)))
+        positional = _names(function, len(args))
+        self.leaves: dict[str, Any] = {}
+        for (kind, key, *inner), leaf in paths:
+            name = key.key if kind.idx else positional[key.idx]  # type: ignore[attr-defined]
+            self.leaves[name + pytree.keystr(tuple(inner))] = leaf
+
+    def having(self, values: Mapping[str, Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+        leaves = [values.get(name, leaf) for name, leaf in self.leaves.items()]
+        args, kwargs = pytree.tree_unflatten(leaves, self._tree)
+        return args, kwargs
+
+
+def _names(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        signature = inspect.signature(getattr(function, "forward", function))
+        named = [p for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
+    except ValueError:  # PyTorch's own functions have no signature
+        named = []
+    return [named[at].name if at < len(named) else f"arg{at}" for at in range(count)]
+
+
+def module_of(function: Callable[..., Any]) -> torch.nn.Module:
+    owner = getattr(function, "__self__", function)
+    return owner if isinstance(owner, torch.nn.Module) else torch.nn.Module()
+
+
+def module_slots(reference: Callable[..., Any]) -> list[Slot]:
+    module = module_of(reference)
+    slots = [Slot.of(name, "parameter", tensor) for name, tensor in module.named_parameters()]
+    return slots + [Slot.of(name, "buffer", tensor) for name, tensor in module.named_buffers()]
+
+
+def pair(slots: Sequence[Slot], kernel: Callable[..., Any]) -> list[str]:
+    """Finds each slot's twin, which has the same values. Gives the kernel's parameters that have a
+    slot's name and other values."""
+    module, differing = module_of(kernel), []
+    for role in ("parameter", "buffer"):
+        theirs = dict(getattr(module, f"named_{role}s")())
+        ours = [slot for slot in slots if slot.role == role]
+        differing += [s.name for s in ours if s.name in theirs and not _same(theirs[s.name], s)]
+        found = [(name, slot) for name in theirs for slot in ours if _same(theirs[name], slot)]
+        # Among equal ones, such as the norms' first weights, only a name can tell.
+        for least in range(4, 0 if role == "buffer" else -1, -1):
+            likely = [(n, s) for n, s in found if _likeness(n, theirs[n], s) >= least]
+            for name, slot in likely:
+                if sum(name == n or slot is s for n, s in likely) == 1:
+                    slot.twin, slot.twin_name = theirs[name], name
+                    found = [(n, s) for n, s in found if n != name and s is not slot]
+    return differing
+
+
+def _likeness(name: str, tensor: torch.Tensor, slot: Slot) -> int:
+    shorter, longer = sorted((f".{name}", f".{slot.name}"), key=len)
+    same_end = name.rpartition(".")[2] == slot.name.rpartition(".")[2]
+    return 4 if tensor is slot.tensor else (name == slot.name) + longer.endswith(shorter) + same_end
+
+
+def _same(tensor: torch.Tensor, slot: Slot) -> bool:
+    alike = (tensor.shape, tensor.dtype) == (slot.tensor.shape, slot.tensor.dtype)
+    return alike and np.array_equal(bits_of(as_array(tensor)), bits_of(slot.example))

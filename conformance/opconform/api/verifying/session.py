@@ -1,0 +1,117 @@
+"""Runs the clauses of `verify` in turn, up to the first failure."""
+
+import contextlib
+import time
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from opconform.api.verifying.account import account
+from opconform.api.verifying.cases import Cases
+from opconform.api.verifying.clauses import ON_EVERY_CALL, ORDINARY, SENTENCES
+from opconform.api.verifying.preparation import prepare
+from opconform.api.verifying.sharpness import Sharpness
+from opconform.api.verifying.subject import AFTER, Subject, Tensors
+from opconform.api.verifying.trial import LeftOut, Trial, attempt
+from opconform.api.verifying.verification import Verification
+from opconform.judging.oracle import Outputs
+from opconform.judging.verdicts import Result
+from opconform.ops import unknown
+from opconform.report.terminal import failure_text
+
+_LEFT_OUT: dict[LeftOut, str] = {
+    "in_part": "in {} of its calls the reference overflows or is singular at some elements",
+    "singular": "{} of its calls left out, since the reference overflows or is singular there",
+    "refused": "{} of its calls left out, since the reference or the kernel refuses them",
+    "inaccurate": "in {} of its calls PyTorch's own result leaves the bound, and sets the limit",
+}
+
+
+def judged(subject: Subject) -> Verification:
+    for clause in (*subject.options.skip, *subject.options.only):
+        if clause not in SENTENCES:
+            raise unknown("clause", str(clause), list(SENTENCES))
+    try:
+        return _Session(subject).run()
+    finally:
+        with contextlib.suppress(RuntimeError):  # a kernel's fault can end all use of a GPU
+            subject.restore()
+
+
+class _Session:
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.op = subject, prepare(subject)
+        self.cases, self.report = Cases(subject, self.op), Verification(subject.name)
+        self._sharpness = {name: Sharpness(output) for name, output in self.op.results.items()}
+        self._previous: Outputs | None = None
+
+    def run(self) -> Verification:
+        report, options = self.report, self.subject.options
+        for clause in SENTENCES:
+            if clause in options.skip:
+                result = replace(self._blank(clause), cause="declared", reason="skipped")
+            elif clause in ON_EVERY_CALL:
+                applies = clause == "unchanged" or any(n.endswith(AFTER) for n in self.op.results)
+                result = replace(self._blank(clause), status="passed", calls=report.calls * applies)
+            elif clause in (options.only or SENTENCES) or {*options.only} <= {*ON_EVERY_CALL}:
+                result = self._verdict(clause)
+            else:
+                continue
+            report.results += [result] * bool(result.calls or result.reason)
+            if report.failure:
+                return report
+        if held := [
+            name for name, slot in self.subject.slots.items() if slot.ignored and slot.fixed
+        ]:
+            why = "since the kernel's results do not change with them"
+            report.notes.append(f"Kept at their values, {why}: {', '.join(held)}.")
+        report.widths = {name: each.width(ORDINARY) for name, each in self._sharpness.items()}
+        objections = (
+            each.objection(name, report.widths[name]) for name, each in self._sharpness.items()
+        )
+        report.not_judged = next(filter(None, objections), "")
+        return report
+
+    def _blank(self, clause: str) -> Result:
+        return Result(
+            self.op.name, f"{self.op}.{clause}", [*map(str, self.op.dtypes[0])], "not_run"
+        )
+
+    def _verdict(self, clause: str) -> Result:
+        self.subject.clause, result, start = clause, self._blank(clause), time.monotonic()
+        left_out, into = Counter[LeftOut](), Tensors() if clause == "state" else None
+        for inputs, rows in self.cases.of(clause):
+            trial = attempt(self.subject, inputs, rows, into)
+            # A kernel may insist on the example's scalars, since nobody said that they vary.
+            if clause == "scalars" and trial.violation and trial.violation.kind == "exception":
+                trial = replace(trial, violation=None, left_out="refused")
+            result.calls += 1
+            self.report.calls += 1
+            self.report.left_out += trial.left_out not in ("", "inaccurate")
+            left_out[trial.left_out] += 1
+            if trial.violation:
+                self._fail(result, clause, trial)
+                break
+            if trial.call and trial.left_out in ("", "in_part", "inaccurate"):
+                result.status, self._previous = "passed", trial.outputs
+                for name in trial.call.bounds.keys() & self._sharpness.keys():
+                    bound, along = trial.call.bounds[name], trial.call.along(name)
+                    if margin := trial.margins.get(name):
+                        bound = replace(bound, absolute=np.maximum(bound.absolute, margin))
+                    self._sharpness[name].add(bound, along, clause, clause in ORDINARY)
+        reasons = (text.format(left_out[why]) for why, text in _LEFT_OUT.items() if left_out[why])
+        result.reason, result.seconds = "; ".join(reasons), round(time.monotonic() - start, 4)
+        return replace(result, cause="unjudged" if result.status == "not_run" else None)
+
+    def _fail(self, result: Result, clause: str, trial: Trial) -> None:
+        assert trial.violation
+        result.status, result.kind = "failed", trial.violation.kind
+        result.failure = account(self.subject, self.cases.sizes, clause, trial, self._previous)
+        self.report.failed_in, wrong = clause, trial.violation.mismatch
+        if result.kind == "memory":
+            clause = "unchanged"
+        elif wrong and wrong.output.endswith(AFTER) and clause == "example":
+            clause = "in_place"
+        result.clause = f"{self.op}.{clause}"
+        self.report.failure = failure_text(result, "", sentence=SENTENCES[clause])

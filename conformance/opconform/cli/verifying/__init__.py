@@ -1,0 +1,1 @@
+"""The worker in which `opconform verify` runs the user's two files."""
