@@ -82,7 +82,7 @@ ASSET = Kind(
     "a style sheet or script",
     _marked(rb"\A/\* Light unless mkdocs-material's", rb"\A// Sorting, the jump to the next miss"),
 )
-# gcovr writes these for us. Unlike those of a user's own gcovr, they name a function `name:line`.
+# Unlike the exports of a user's own gcovr or lcov, ours name a function `name:line`.
 EXPORT = Kind("an export", _marked(rb'<method name="[^"]*:\d+"', rb"(?m)^FN:\d+,.*:\d+$"))
 
 

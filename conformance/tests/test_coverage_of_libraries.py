@@ -14,7 +14,7 @@ from opconform.cli import main
 from opconform.cli.counting import threads
 from opconform.cli.counting.sources import Sources
 from opconform.errors import UsageError
-from opconform.report.coverage import gcov, llvm_cov
+from opconform.report.coverage import gcov
 from opconform.report.coverage.model import Coverage, Line
 
 KERNELS = """#include <math.h>
@@ -142,6 +142,11 @@ def test_threads_with_counters_that_are_not_atomic_are_refused(coverage, capsys)
     )
 
 
+def test_patterns_that_leave_no_file_are_refused(coverage, capsys):
+    assert coverage("g++", [threads.FLAG], "--only=source") == 2
+    assert "leave no file; one is named deps/z.cpp" in capsys.readouterr().err
+
+
 def test_counts_that_a_process_took_along_are_said_to_be_lost(coverage, capsys):
     port = PORT.replace("raise ValueError(", "atexit.register(os._exit, 0); raise ValueError(")
     assert coverage("g++", [threads.FLAG], "--only=checks.*", port="import atexit" + port) == 0
@@ -180,12 +185,47 @@ def test_a_cuda_file_is_built_and_counted_in_the_emulation(tmp_path, monkeypatch
 
 
 def test_a_count_below_zero_is_refused():
-    listing = f"  -:  0:Source:a.c\n  1:  7:f();\nbranch  0 taken {2**64 - 3}\n"
-    ((line,),) = (entry["lines"] for entry in llvm_cov.files(listing))
     counted = Coverage()
-    counted.files["a.c"].lines[7] = Line(1, Counter({(0,): line["branches"][0]["count"]}))
+    counted.files["a.c"].lines[7] = Line(1, Counter({(0,): -3}))
     with pytest.raises(UsageError, match=r"a\.c:7 has a count below zero"):
         threads.check_counts(counted)
+
+
+LISTING = """        -:    0:Source:../a.cpp
+function int sign<int>(int) called 3 returned 100% blocks executed 75%
+        3:    2:template <class T> int sign(T x) { return x < 0 ? -1 : 1; }
+branch  0 taken 3
+branch  1 never executed
+        -:    3:// branch  2 taken 9
+function unused() called 0 returned 0% blocks executed 0%
+    #####:    4:void unused() {
+    #####:    5:}
+"""
+
+
+def test_clangs_listing_is_read_where_its_sources_are_found(tmp_path, monkeypatch):
+    """A stand-in for llvm-cov, like it, finds a source only from the compiler's folder."""
+    notes = tmp_path / "build/objects/a.gcno"
+    counters = tmp_path / "counts" / notes.with_suffix(".gcda").relative_to("/")
+    for path, text in {
+        notes: "oncg*804",
+        counters: "",
+        tmp_path / "build/listing": LISTING,
+    }.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    monkeypatch.setenv("LLVM_COV", "sh -c 'cat listing; true'")
+    file = gcov.read(tmp_path / "counts", counters).files[str(tmp_path / "a.cpp")]
+    assert file.functions == {(2, 2, "sign"): 3, (4, 5, "unused"): 0}
+    assert (file.lines[2].taken, file.misses()) == ([3, 0], [2, 4, 5])
+    for program, words in {
+        "sh -c 'cat absent; true'": "run opconform where the compiler ran",
+        "false": "cannot read the counters",
+        str(tmp_path / "absent"): "set LLVM_COV",
+    }.items():
+        monkeypatch.setenv("LLVM_COV", program)
+        with pytest.raises(UsageError, match=words):
+            gcov.read(tmp_path / "counts", counters)
 
 
 def test_an_exception_edge_takes_its_calls_return_out_of_the_branches():

@@ -14,8 +14,7 @@ def files(listing: str) -> list[dict[str, Any]]:
 
 
 def _count(text: str | None) -> int:
-    """llvm-cov prints a count below zero as an unsigned one."""
-    return (int(text) + 2**63) % 2**64 - 2**63 if text and text.isdigit() else 0
+    return int(text) if text and text.isdigit() else 0
 
 
 def _entry(path: str, *rows: str) -> dict[str, Any]:
