@@ -109,8 +109,9 @@ def test_compiled_code(kernel, block_x, architecture):
     assert "warning" not in log
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}
     if kernel.family in ("activations", "softmax", "attention"):
-        # CUDA's accurate expf, erff and tanhf are built on these two instructions.
-        ptx = re.sub(r"(ex2|rcp)\.approx(\.ftz)?\.f32", "", ptx)
+        # CUDA's accurate expf and erff are built on ex2, and its tanhf on rcp too.
+        allowed = "ex2|rcp" if kernel.name == "gelu" else "ex2"
+        ptx = re.sub(rf"({allowed})\.approx(\.ftz)?\.f32", "", ptx)
     assert not re.search(r"\.ftz|\.approx|div\.full", ptx)
     if kernel.family in ("elementwise", "cast", "adaln", "quantize") and kernel.name not in FUSED:
         assert "fma." not in ptx
