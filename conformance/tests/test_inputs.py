@@ -101,7 +101,8 @@ def test_special_values_stay_in_their_own_clauses_and_the_rest_in_the_domain(op,
             prop = Property(clause, dtypes, slow=True, seed=7)
             for call in map(prop.call, prop.listed[:: 1 + len(prop.listed) // 40 * 4]):
                 found |= (kinds := kinds_in(clause, call))
-                assert kinds & {"nan", "infinity"} or in_domain(call), clause.id
+                exact = clause.id == "add_rms_norm.subnormals"  # a residual's are kept in any dtype
+                assert kinds & {"nan", "infinity"} or in_domain(call) or exact, clause.id
             if clause.id in ("softmax.nan", "log_softmax.nan"):  # it may lie among masked elements
                 found.discard("infinity")
             assert all(clause.name in HOME[kind] for kind in found), (clause.id, found)
@@ -155,9 +156,11 @@ def test_the_default_run_has_large_shapes(op):
     assert max(shape[op.width_axis] for shape in shapes) > wide_enough
     others = [size for s in shapes for axis, size in enumerate(s) if axis != op.width_axis]
     assert not others or max(others) > 65_536
-    if op.name not in ("linear", "attention"):
-        largest = Property(op.clauses["index_width"], op.dtypes[0]).listed
-        assert max(math.prod(case.shape) for case in largest) > 2**31
+    largest = Property(op.clauses["index_width"], op.dtypes[0]).listed
+    sizes = [dict(zip(op.axes, case.shape, strict=True)) for case in largest]
+    for arg in op.arrays:
+        if arg is op.args[0] or (len(arg.axes) > 1 and arg.name not in ("cos", "sin", "inv_rms")):
+            assert max(math.prod(map(each.get, arg.axes)) for each in sizes) > 2**31, arg.name
 
 
 def test_the_strided_types_are_wider_and_narrower_than_each_other_under_both_compute_types():

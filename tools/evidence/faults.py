@@ -3,24 +3,19 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import catalogue
 from catalogue import Fault
 from evidence import pins
-from opconform.explain.conventions import ConventionFinder
 from opconform.explain.explainer import Explainer
-from opconform.judging.failure import Failure
-from opconform.judging.history import History
-from opconform.judging.oracle import Outputs
-from opconform.judging.properties import Property
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Item, Selection
 from opconform.judging.verdicts import Result
-from opconform.judging.violations import Violation
 from opconform.ports.claims import CLAIMS
 from opconform.ports.port import Port
-from opconform.spec import Call, label
+from opconform.spec import label
 
 PINS = pins.read()
 _ISOLATED = """import sys
@@ -28,26 +23,6 @@ sys.path.append({folder!r})
 from catalogue import FAULTS
 globals().update(vars(next(fault for fault in FAULTS if fault.name == {name!r}).build()))
 """
-
-
-class _NoAdvice(ConventionFinder):
-    def advice(self, prop: Property, shown: Sequence[tuple[Call, Outputs]]) -> list[str]:
-        return []
-
-
-class _Diagnosing(Explainer):
-    """To try a convention takes a run of every clause, and the evidence makes no use of it."""
-
-    def __init__(self, history: History) -> None:
-        super().__init__(history)
-        self._conventions = _NoAdvice(history)
-
-
-class _Unhurried(_Diagnosing):
-    """A large call is diagnosed only once it has shrunk, which a busy machine may not get to."""
-
-    def _shrink(self, prop: Property, failure: Failure, seconds: float) -> tuple[Call, Violation]:
-        return super()._shrink(prop, failure, max(seconds, 120.0))
 
 
 @contextlib.contextmanager
@@ -80,7 +55,9 @@ def first_failure(
         own_group = fault.group if fault.group in ("library", "claims") else "kernel"
         return place, group != own_group, bool(names) and label(dtypes) != pin.get("dtypes")
 
-    explainer = _Unhurried if pin.get("diagnosis") else _Diagnosing
+    explainer = partial(Explainer, advises=False)
+    if pin.get("diagnosis"):  # which a large call gets only once it has shrunk, however slowly
+        explainer = partial(explainer, least_seconds=120.0)
     with opened(fault) as port:
         selection = Selection([fault.op], seed=seed)
         runner = Runner(port, selection, explainer=explainer if explain else None)

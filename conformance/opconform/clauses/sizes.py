@@ -87,7 +87,7 @@ def add(op: Op) -> None:
         """A call may have more than 2²⁴ elements."""
         return draw.call()
 
-    @op.clause(large_shapes=shapes.listed((130_900, 16_411)), tier="large", **LARGE)
+    @op.clause(large_shapes=shapes.listed((131_100, 16_411)), tier="large", **LARGE)
     def index_width(draw: Draw) -> Call:
         """A call may have more than 2³¹ elements."""
         return draw.call()

@@ -4,12 +4,11 @@ import itertools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
-from opconform.judging.history import History, Step
 from opconform.judging.oracle import Outputs, judge
-from opconform.judging.properties import Property, Stop
-from opconform.judging.violations import FATAL, NotJudgedError, Violation, violation_in
+from opconform.judging.properties import Property
+from opconform.judging.runner import Run
+from opconform.ports.declaration import Declaration
 from opconform.spec import Call, Dtypes, Op
 
 _BY_CHANCE = 6
@@ -49,8 +48,8 @@ def advice(variant: Op, explained: str, how: str) -> list[str]:
 
 
 class ConventionFinder:
-    def __init__(self, history: History) -> None:
-        self.history = history
+    def __init__(self, port: Declaration, run: Run) -> None:
+        self._port, self._run = port, run
         self._still_failing: dict[tuple[Op, Dtypes], tuple[str | None, int]] = {}
 
     def advice(self, prop: Property, shown: Sequence[tuple[Call, Outputs]]) -> list[str]:
@@ -62,39 +61,17 @@ class ConventionFinder:
                 what = (
                     f"this failure, but {failing} would still fail" if failing else "every output"
                 )
-                return advice(
-                    variant, what, declaration(variant, self.history.port.declaration.kind)
-                )
+                return advice(variant, what, declaration(variant, self._port.kind))
         return []
 
     def _first_failing(self, prop: Property, variant: Op) -> tuple[str | None, int]:
         """The first clause that the port fails as this variant, and after how many of its calls."""
-        returns = self.history.port.declaration.returns
+        returns = self._port.returns
         clauses = sorted(variant.clauses.values(), key=lambda clause: clause.name != "formula")
         for clause in clauses:
             applies = clause.only(prop.dtypes) and not (returns and clause.on_output_buffers)
             if clause.tier == "kernel" and applies:
-                calls, failed = self._try(replace(prop, clause=clause))
-                if failed:
-                    return clause.name, calls - 1
+                trial = self._run(replace(prop, clause=clause))
+                if trial.failure:
+                    return clause.name, trial.calls - 1
         return None, 0
-
-    def _try(self, prop: Property) -> tuple[int, bool]:
-        step = Step(prop.clause.op, partial(prop.run, scores=[]), 0)
-        found: list[Violation] = []
-
-        def make(call: Call) -> Outputs:
-            outcome = self.history.port.call(call)
-            step.count += 1
-            try:
-                violation = violation_in(call, outcome)
-            except NotJudgedError:
-                violation = None
-            if violation:
-                found.append(violation)
-                raise Stop
-            return outcome.outputs
-
-        step.source(make)
-        self.history.record(step, any(violation.kind in FATAL for violation in found))
-        return step.count, bool(found)

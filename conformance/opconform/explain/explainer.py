@@ -17,26 +17,30 @@ from opconform.judging.failure import DIAGNOSED_ELEMENTS, Failure, kept
 from opconform.judging.history import History
 from opconform.judging.oracle import Outputs
 from opconform.judging.properties import Property, Stop
+from opconform.judging.runner import Run
 from opconform.judging.violations import Violation
 from opconform.spec import Call, Diagnosis, Dtypes, Op
 
 FIRST_SECONDS = 2.0
 SECONDS_PER_CLAUSE = 0.015
 """About what a clause takes to pass, so shrinking at most doubles the time of a run."""
-_LEAST_SECONDS = 0.1
 _CONFIRMING_CALLS = 9
 
 
 class Explainer:
-    def __init__(self, history: History) -> None:
+    def __init__(
+        self, history: History, run: Run, advises: bool = True, least_seconds: float = 0.1
+    ) -> None:
+        """If it `advises`, it looks for a convention that explains a failure, which takes a run of
+        every clause. A failure that a report leads with is shrunk for `least_seconds`, or more."""
         self.history, self._reproducer, self._spent = history, Reproducer(history), 0.0
-        self._conventions = ConventionFinder(history)
+        self._conventions = ConventionFinder(history.port.declaration, run)
+        self._advises, self._least_seconds = advises, least_seconds
         self._homes: dict[tuple[Op, Dtypes], str] = {}
         """The clause that is about the fault behind each combination's first failure."""
 
     @np.errstate(all="ignore")
     def explain(self, prop: Property, failure: Failure, clauses_judged: int) -> None:
-        """The failures that a report leads with always get some time."""
         op, _ = key = prop.clause.op, prop.dtypes
         leads = self._homes.get(key, prop.clause.name) == prop.clause.name
         start, left = time.monotonic(), FIRST_SECONDS + SECONDS_PER_CLAUSE * clauses_judged
@@ -45,9 +49,10 @@ class Explainer:
         costly = failure.violation.kind in ("hang", "flood")
         if (leads or left > 0) and not (costly or failure.violation.refusal):
             # One failure may use half of what is left, so that later ones are shrunk too.
-            shrunk = self._shrink(prop, failure, max(left / 2, _LEAST_SECONDS * leads))
+            shrunk = self._shrink(prop, failure, max(left / 2, self._least_seconds * leads))
         self._spent += time.monotonic() - start
-        if op.conventions and failure.violation.kind == "value" and not failure.call.misuse:
+        wrong_value = failure.violation.kind == "value" and not failure.call.misuse
+        if self._advises and op.conventions and wrong_value:
             shown = (failure.call, failure.outputs) if failure.outputs else self._shown(shrunk[0])
             failure.convention = self._conventions.advice(prop, [shown]) if shown[1] else ()
         if self.history.port.restartable:

@@ -1,7 +1,7 @@
 """What a clause draws its call with."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,15 +32,19 @@ class Draw(Choices):
         source: Source,
         limits: Limits = Limits(),
         repeats_seed: int | None = None,
+        unordered: Collection[str] = (),
+        bare: bool = False,
     ) -> None:
-        """With no `repeats_seed`, every element is drawn, however many there are."""
+        """With no `repeats_seed`, every element is drawn, however many there are. A `bare` call has
+        only those optional arguments that its clause gives."""
         super().__init__(source)
-        self.op, self.dtypes, self.limits = op, dtypes, limits
+        self.op, self.dtypes, self.limits, self.bare = op, dtypes, limits, bare
         self.full_sizes = dict(zip(op.axes, shape, strict=True))
         self.repeats: dict[str, Repeats] = {}
         if repeats_seed is not None and op.cost(self.full_sizes) > MOST_DENSE:
             seed = 3 * repeats_seed + self.integer(0, 3)  # few, so that they are made once
-            for axis, count in _distinct(op, self.full_sizes).items():
+            ordered = op.ordered_axes - {*unordered}
+            for axis, count in _distinct(op, self.full_sizes, ordered).items():
                 self.repeats[axis] = repeats(self.full_sizes[axis], count, seed)
         self.sizes = self.full_sizes | {a: each.counts.size for a, each in self.repeats.items()}
         """Those of the arrays that are drawn, which hold only distinct rows and columns."""
@@ -108,8 +112,9 @@ class Draw(Choices):
         op = self.op
         if strange := given.keys() - op.arg.keys():
             raise UsageError(f"{op} has no argument {min(strange)!r}")
-        if optional := [[arg.name] for arg in op.args if arg.optional]:
-            given = dict.fromkeys(self.variant([], *optional, [], [])) | given
+        if optional := [arg.name for arg in op.args if arg.optional]:
+            absent = optional if self.bare else self.variant([], *([n] for n in optional), [], [])
+            given = dict.fromkeys(absent) | given
         args = {arg.name: self(arg.name, given.get(arg.name, ...)) for arg in op.args}
         if op.width in op.summed_axes and self.full_sizes[op.width] > MOST_TERMS:
             for arg in (arg for arg in op.inputs if arg.axes == op.args[0].axes and arg.is_float):
@@ -127,13 +132,13 @@ class Draw(Choices):
         return Draw(self.op, self.dtypes, shape, source, self.limits)
 
 
-def _distinct(op: Op, sizes: Mapping[str, int]) -> dict[str, int]:
+def _distinct(op: Op, sizes: Mapping[str, int], ordered: Collection[str]) -> dict[str, int]:
     """How many distinct slices each long axis gets. Whole rows are the quickest to repeat."""
     budget = min(max(int(op.cost(dict(sizes))) // 8, 2048), 8000)
     distinct_sizes = dict(sizes)
 
     def limit(axis: str, most: int) -> None:
-        if axis not in op.ordered_axes and sizes[axis] >= 2 * most:
+        if axis not in ordered and sizes[axis] >= 2 * most:
             distinct_sizes[axis] = most
 
     others = sorted((axis for axis in sizes if axis != op.width), key=sizes.__getitem__)

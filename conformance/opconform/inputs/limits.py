@@ -11,6 +11,8 @@ from opconform.spec.registry import find_op
 
 MOST_ALIGNMENT = 256
 MOST_WIDTH_MULTIPLE = 2**16
+_GRID_LIMIT = 65_535
+"""A shape with more rows is there for their number, so it may grow further before it loses any."""
 GENERAL = ("width_multiple", "max_width", "alignment")
 """The keys that hold for every op."""
 _KEYS = f"{', '.join(GENERAL)}, and an op's size such as 'attention.D'"
@@ -118,7 +120,8 @@ class Limits:
         fitted = [size.fit(n) for size, n in zip(sizes, shape, strict=True)]
         if axis and fitted[axis] < shape[axis]:
             fitted[0] = -(-shape[0] * shape[axis] // fitted[axis])
-        while axis and fitted[0] > 1 and math.prod(fitted) > max(8 * math.prod(shape), 2**22):
+        most = max(8 * math.prod(shape), 2**25 if shape[0] > _GRID_LIMIT else 2**22)
+        while axis and fitted[0] > 1 and math.prod(fitted) > most:
             fitted[0] //= 2
         return (sizes[0].fit(fitted[0]), *fitted[1:])
 

@@ -45,6 +45,7 @@ _SWEEP = 50
 """A clause with more shapes than this is a sweep over sizes."""
 _MOST_COST_IF_SLOW, _MOST_COST_IF_EMULATED = 2**17, 2**21
 _PAST_LAUNCH_LIMITS = ("many_rows", "wide_rows")
+_MODEL_VARIANTS = 2
 
 
 class Case(NamedTuple):
@@ -54,6 +55,8 @@ class Case(NamedTuple):
     known: int | None = None
     """Which of the clause's known inputs it is."""
     large: bool = False
+    bare: bool = False
+    """Whether it leaves out the optional arguments."""
 
 
 class Stop(BaseException):
@@ -113,6 +116,11 @@ class Property:
             Case(shapes.fold(op, shape, index), index, None, True)
             for shape, index in shapes.threaded_paths(op, clause.large_shape_variants)
         ]
+        large += [
+            Case(shape, index, None, True, bare=True)
+            for shape in op.model_shapes
+            for index in range(min(clause.large_shape_variants, _MODEL_VARIANTS))
+        ]
         if self.profile.everything and clause.large_shape_variants and not self.slow:
             large += self._cases(shapes.past_caches(op, dtypes), large=True)
         if self._sampled:
@@ -168,6 +176,21 @@ class Property:
         """How many listed cases the port is spared."""
         return self._listed[1]
 
+    @property
+    def cut_down(self) -> int:
+        """How many listed cases the port's limits keep from the size that they are there for."""
+        return sum(self._is_cut_down(case) for case in self.listed if case.large)
+
+    def _is_cut_down(self, case: Case) -> bool:
+        op = self.clause.op
+        if self.limits.admits(op, case.shape):
+            return False
+        both = case.shape, self.limits.fit(op, case.shape)
+        asked, given = (dict(zip(op.axes, shape, strict=True)) for shape in both)
+        longest = max(asked, key=asked.__getitem__)
+        shortened = longest != op.width and given[longest] < asked[longest]
+        return shortened or 2 * op.cost(given) < op.cost(asked)
+
     @np.errstate(all="ignore")
     def call(self, case: Case) -> Call:
         clause, op = self.clause, self.clause.op
@@ -177,7 +200,8 @@ class Property:
         source = self._seeder.source((self._key, case.shape), case.case_index)
         dense = clause.tier not in ("kernel", "large") or (clause.dense and not case.large)
         seed = None if dense and case.shape not in self.own_shapes else self.seed
-        draw = Draw(op, self.dtypes, self._shape(case), source, self.limits, seed)
+        shape = self._shape(case)
+        draw = Draw(op, self.dtypes, shape, source, self.limits, seed, clause.unordered, case.bare)
         call: Call = clause.generate(draw)
         return call
 
@@ -244,7 +268,7 @@ class Property:
             count += 1
             hypothesis.target(holds(count - 1, call), label="bound utilisation")
 
-        # A port's limits may leave an op no shape that Hypothesis finds.
+        # A port's limits may leave an op no shape that Hypothesis finds. The verdict says so.
         with _without_local_constants(), contextlib.suppress(hypothesis.errors.Unsatisfiable):
             each_call()
 

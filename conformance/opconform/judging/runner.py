@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from opconform.errors import MemoryShortage, UsageError
 from opconform.inputs.limits import MOST_ALIGNMENT
@@ -41,13 +41,17 @@ class Explains(Protocol):
 
 
 @dataclass
-class _Trial:
+class Trial:
     """What a clause's calls have shown."""
 
     calls: int = 0
     failure: Failure | None = None
     """The one that stopped them, or else the first."""
     unjudged: Unjudged = field(default_factory=Unjudged)
+
+
+Run: TypeAlias = Callable[[Property], Trial]
+"""Makes a clause's calls, up to the first that is wrong or refused, and gives no verdict."""
 
 
 class Runner:
@@ -57,7 +61,7 @@ class Runner:
         selection: Selection,
         waived: Sequence[waivers.Waiver] = (),
         failures_dir: Path | None = None,
-        explainer: Callable[[History], Explains] | None = None,
+        explainer: Callable[[History, Run], Explains] | None = None,
     ) -> None:
         """With no `explainer`, a failure is reported as it was found."""
         selection = selection.following(port.declaration.conventions)
@@ -68,10 +72,11 @@ class Runner:
         self.on_judged: Callable[[Call], None] | None = None
         """Is given each call that a verdict rests on, unless it ended the port's process."""
         self._history, self._judged = History(port), 0
-        self._explainer = explainer(self._history) if explainer else None
+        run = partial(self._run, stop_at=bool)
+        self._explainer = explainer(self._history, run) if explainer else None
         self._refusals: dict[tuple[Op, Dtypes], str | None] = {}
         """The port's words if it refuses every call in these dtypes, and None if it takes any."""
-        self._found: dict[Item, _Trial] = {}
+        self._found: dict[Item, Trial] = {}
         """Failures that `_refusal` met before their clause's turn, and that may not show again."""
         self._fatal: set[Op] = set()
         self._hung: defaultdict[Op, set[str]] = defaultdict(set)
@@ -119,7 +124,7 @@ class Runner:
         op, dtypes = key = prop.clause.op, prop.dtypes
         # A kernel clause goes first, since its own calls nearly always settle the question.
         ask_first = key in self._refusals or prop.clause.tier != "kernel"
-        trial = _Trial() if ask_first and self._refusal(op, dtypes) else self._try(prop, result)
+        trial = Trial() if ask_first and self._refusal(op, dtypes) else self._try(prop, result)
         if aligned := self._within_its_alignment(prop, trial.failure):
             prop, trial = aligned, self._try(aligned, result)
         result.calls, failure = trial.calls, trial.failure
@@ -132,6 +137,8 @@ class Runner:
             self._fail(prop, failure, result)
         elif trial.unjudged.wholly == trial.calls:
             result.cause, result.reason = "unjudged", trial.unjudged.note(trial.calls)
+        elif prop.cut_down == len(prop.listed):
+            result.cause, result.reason = "declared", "its sizes are beyond the port's LIMITS"
         else:
             result.status, result.reason = "passed", _what_was_left_out(prop, trial, bool(aligned))
 
@@ -156,7 +163,7 @@ class Runner:
             return None
         return None if limits is prop.limits else replace(prop, limits=limits)
 
-    def _try(self, prop: Property, result: Result) -> _Trial:
+    def _try(self, prop: Property, result: Result) -> Trial:
         """Makes the clause's calls, up to the first that is wrong or refused."""
 
         def stop_at(violation: Violation | None) -> bool:
@@ -166,7 +173,7 @@ class Runner:
             )
 
         self._judged += 1
-        found = self._found.pop((prop.clause, prop.dtypes), _Trial())
+        found = self._found.pop((prop.clause, prop.dtypes), Trial())
         if found.failure and stop_at(found.failure.violation):
             return found
         trial = self._run(prop, stop_at, self.on_judged)
@@ -178,8 +185,8 @@ class Runner:
         prop: Property,
         stop_at: Callable[[Violation | None], bool],
         on_judged: Callable[[Call], None] | None = None,
-    ) -> _Trial:
-        clause, trial, scores = prop.clause, _Trial(), list[float]()
+    ) -> Trial:
+        clause, trial, scores = prop.clause, Trial(), list[float]()
         step = Step(clause.op, partial(self._calls, prop, scores), 0)
 
         def make(call: Call) -> Outputs | None:
@@ -283,10 +290,13 @@ def hung_reason(hung: set[str]) -> str:
     return f"the op hung in {' and '.join(sorted(hung))}" if len(hung) >= HUNG_CLAUSES else ""
 
 
-def _what_was_left_out(prop: Property, trial: _Trial, aligned: bool) -> str:
+def _what_was_left_out(prop: Property, trial: Trial, aligned: bool) -> str:
     unjudged = trial.unjudged.note(trial.calls)
+    drawn = trial.calls > len(prop.listed) * prop.clause.repeats
     notes = {
         f"{prop.left_out} of its inputs are {_why_left_out(prop)}": prop.left_out,
+        f"{prop.cut_down} of its inputs were cut down to the port's LIMITS": prop.cut_down,
+        "Hypothesis found no shape within the port's LIMITS": prop.examples and not drawn,
         unjudged: unjudged,
         f"its arrays were aligned to {prop.limits.alignment} bytes, as the port needs": aligned,
     }

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from typing import cast
 
 from opconform.clauses import bounded
 from opconform.inputs import values
@@ -17,6 +18,7 @@ from opconform.ops.rms import clauses
 from opconform.ops.rms.formulas import EPS, InverseRms, inverse_rms
 from opconform.spec import (
     BF16,
+    FP16,
     MATRIX,
     VECTOR,
     Arg,
@@ -88,6 +90,20 @@ def signed_zero(draw: Draw) -> Call:
     """The sign of a zero in the residual follows IEEE 754."""
     x = draw("x", values.sprinkled(values.zeros, 0.5))
     return draw.call(x=x, residual=wide(x) * draw.picks([1, 1, -1], x.shape)).ruled(flush=False)
+
+
+_IN_FP16 = op.clauses["subnormals"].generate
+
+
+@op.clause(**FAST_PATHS)
+def subnormals(draw: Draw) -> Call:
+    """FP16 loads and stores keep subnormals. The residual keeps them in every dtype."""
+    if draw.fmt("x") is FP16:
+        return cast(Call, _IN_FP16(draw))
+    # With r and the gain below 1, y is subnormal where the sum is, and may be flushed.
+    x, residual = (draw(name, values.subnormals) for name in ("x", "residual"))
+    gamma = values.negative(magnitudes(-3, -1))
+    return draw.call(x=x, residual=residual, gamma=gamma, eps=1).ruled(flush=False)
 
 
 bounded.add_overflow(

@@ -5,7 +5,7 @@ import numpy as np
 
 from opconform.numerics.formats import TF32, Array, wide
 from opconform.numerics.formula import cancels, in_base_two, may_round_weights, rounded_once
-from opconform.ops.common import attention_clauses
+from opconform.ops.common import attention_clauses, attention_sizes
 from opconform.ops.common import attention_inputs as inputs
 from opconform.ops.common.conventions import APPROXIMATE, TF32_OPERANDS
 from opconform.spec import (
@@ -65,11 +65,12 @@ def formula(
     scores = rounded_once(scores).named("s")
     greatest = amax(scores, "Lk").named("m")
     weights = exp(rounded(scores - cancels(greatest)), approximate)
-    if cut or narrow:
-        weights = may_round_weights(weights, "Lk", TF32 if cut else fmt, cut)
-    weights = weights.named("w")
+    if tf32:  # the weights are an FP32 operand in every dtype
+        weights = may_round_weights(weights, "Lk", TF32, cut=True)
+    weights = (may_round_weights(weights, "Lk", fmt) if narrow else weights).named("w")
     shares = weights / total(weights, "Lk")
-    shares = may_truncate(shares, TF32) if cut else may_round(shares, fmt) if narrow else shares
+    shares = may_truncate(shares, TF32) if tf32 else shares
+    shares = may_round(shares, fmt) if narrow else shares
     return where(equal(greatest, -math.inf), 0, dot(shares.named("p"), v, "Lk"))
 
 
@@ -117,13 +118,14 @@ A NaN in a masked key or value, or in a query that sees no key, is left open, an
 in the mask at a key that `causal` hides.""",
     relate=lambda sizes: {"Lk": max(sizes["Lk"], 1), **inputs.whole_groups(sizes)},
     fold=inputs.fold,
+    model_shapes=[(1, 64, 128, 1, 128), (1, 1, 128, 1, 1024)],
     cost=lambda sizes: sizes["H"] * sizes["Lq"] * sizes["Lk"] * sizes["D"],
     may_be_empty=("H", "Lq"),
     left_open=("q", "k", "v", "scale"),
     left_open_where=_open_nans,
     without=(
-        *("model_widths", "wide_rows", "tall_and_wide", "past_caches", "float_indices"),
-        *("index_width", "many_elements", "sparse_rows"),
+        *("model_widths", "wide_rows", "tall_and_wide"),
+        *("past_caches", "many_elements", "sparse_rows"),
     ),
     conventions=[
         Convention("top_left", "Causal query i sees the keys up to i.", "PyTorch's is_causal"),
@@ -136,4 +138,5 @@ in the mask at a key that `causal` hides.""",
         APPROXIMATE,
     ],
 )
+attention_sizes.add(op)
 attention_clauses.add(op)

@@ -17,7 +17,20 @@ from opconform.ops.common.conventions import (
     fp32_weights,
     gained,
 )
-from opconform.spec import FP32, MATRIX, VECTOR, Arg, Call, Op, Shape, Term, may_round, mean, rsqrt
+from opconform.spec import (
+    FP32,
+    MATRIX,
+    VECTOR,
+    Arg,
+    Call,
+    Op,
+    Shape,
+    Term,
+    may_round,
+    mean,
+    rounded_once,
+    rsqrt,
+)
 
 
 def formula(
@@ -30,7 +43,9 @@ def formula(
 ) -> Term:
     centred = (x - mean(x, "D")).named("c")
     r = rsqrt(mean(centred * centred, "D") + eps).named("r")
-    product = gained(centred * r, x, gamma, round_before_gamma, one_plus_gamma)
+    # Of a product of two sums only one may be multiplied out, and here that is 1 + gamma.
+    normalised = rounded_once(centred * r) if one_plus_gamma else centred * r
+    product = gained(normalised, x, gamma, round_before_gamma, one_plus_gamma)
     return (may_round(product, x.format) if round_before_gamma else product) + beta
 
 
@@ -73,7 +88,10 @@ def eps(draw: Draw) -> Call:
     drawn = positive(magnitudes(-26, 0))
     eps = draw("eps", draw.variant(drawn, 1e-6, 0, 1e-5, 1e-12, 1, drawn))
     low = max((math.frexp(eps)[1] // 2 if eps else -24) + draw.pick(-2, -1, -1, -4), -40)
-    return draw.call(eps=eps, x=magnitudes(low, low + 3), beta=draw.pick(0, ...))
+    x = draw("x", magnitudes(low, low + 3))
+    # In a sparse row eps outweighs the error of a long sum, which would hide that of the root.
+    x[1::2] = draw.thinned("x", x, 0)[1::2]
+    return draw.call(eps=eps, x=x, beta=draw.pick(0, ...))
 
 
 @op.clause(shapes=shapes.widths, large_shapes=shapes.listed((3, 32769), (131, 1031), (70001, 3)))

@@ -4,6 +4,7 @@ import numpy as np
 
 from opconform.clauses import bounded
 from opconform.clauses.bounded import TINY, short
+from opconform.clauses.sizes import LARGE
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import Own
@@ -105,9 +106,10 @@ op = Op(
     notes="K = 0 is left open.",
     fold=_fold,
     shapes=_GEMMS,
+    model_shapes=[(128, 256, 128), (1, 1024, 128)],
     left_open=("x", "weight", "bias"),
     conventions=[TF32_OPERANDS],
-    without=("past_caches", "index_width"),
+    without=("past_caches",),
 )
 
 _EDGES = [*range(1, 37), *shapes.around_powers(6, 10), 1280, 1536, 2560, 3584, 4096, 11008]
@@ -155,6 +157,15 @@ def final_rounding(draw: Draw) -> Call:
     product = wide(weight) @ wide(x[0])
     bias = draw.variant(np.where(np.abs(product) > 2**-10, -product, 1), values.ordinary)
     return draw.call(x=x, weight=weight, bias=bias)
+
+
+_HUGE = [(130_900, 16_411, 1), (1, 16_411, 130_900), (130_900, 2, 16_411)]
+
+
+@op.clause(large_shapes=shapes.listed(*map(Own, _HUGE)), tier="large", **LARGE)
+def index_width(draw: Draw) -> Call:
+    """x, weight and y may each have more than 2³¹ elements."""
+    return draw.call()
 
 
 @op.clause(shapes=shapes.listed(*[Own((2, 136, 40))] * 5), any_shape=False)

@@ -24,6 +24,7 @@ op = Op(
     notes="x − (m + log Σ) is not legal: it loses the logarithm beside a large m.",
     aliases=("y", "x"),
     conventions=[APPROXIMATE],
+    model_shapes=softmax.MODEL_SHAPES,
     family="softmax",
 )
 softmax.add(op)

@@ -122,15 +122,15 @@ def overflow(draw: Draw) -> Call:
     beyond = draw.fmt("y").max * np.outer([1, -1], [0.95, 1, 1.02, 1 + 1 / 28, 1 + 1 / 14, 1.1, 2])
     if draw.variant(False, False, True):
         return draw.call(x=magnitudes(0, 128), scale=positive(magnitudes(-40, 0)))
-    scale = draw.pick(0.5, 2.0**-6, 0.3)
+    scale = draw.variant(0.5, 1, 2.0**-6, 0.3)
     return draw.call(x=_near(draw, beyond.ravel(), scale), scale=draw("scale", scale))
 
 
 @op.clause(**FAST_PATHS)
 def subnormals(draw: Draw) -> Call:
-    """Subnormals are kept, in x and in y, and round like any other values."""
+    """Subnormals are kept, in x, scale and y, and round like any other values."""
     if draw.variant(False, True):
-        return draw.call(x=values.subnormals, scale=draw.fmt("x").min_normal)
+        return draw.call(x=values.subnormals, scale=draw.fmt("x").min_normal / 2)
     return draw.call(x=_near(draw, _ties(draw.fmt("y"), True), 64), scale=64)
 
 
@@ -150,13 +150,13 @@ def signed_zero(draw: Draw) -> Call:
 @op.clause(**FAST_PATHS)
 def nan(draw: Draw) -> Call:
     """A NaN stays a NaN, and is not saturated."""
-    return draw.call(x=sprinkled(values.nans))
+    return draw.call(x=sprinkled(values.nans), scale=draw.variant(..., 1))
 
 
 @op.clause(**FAST_PATHS)
 def infinity(draw: Draw) -> Call:
     """An infinity becomes the greatest finite value of its sign."""
-    return draw.call(x=sprinkled(values.infinities))
+    return draw.call(x=sprinkled(values.infinities), scale=draw.variant(..., 1))
 
 
 @op.clause(

@@ -23,6 +23,7 @@ op = Op(
     example={"x": [[90, 88, -math.inf], [1, 2, 3]]},
     aliases=("y", "x"),
     conventions=[APPROXIMATE],
+    model_shapes=softmax.MODEL_SHAPES,
     family="softmax",
 )
 softmax.add(op)

@@ -71,6 +71,8 @@ class Clause:
     """Whether its `shapes` need all their values distinct, however many."""
     narrowable: bool = True
     """Whether a large shape still reaches the size under test when cut to a port's widest."""
+    unordered: tuple[str, ...] = ()
+    """Axes along which position matters to the op, but not to these calls, so slices may repeat."""
     only: Callable[[Dtypes], bool] = lambda _: True
     tier: Tier = "kernel"
     repeats: int = 1
@@ -144,6 +146,9 @@ class Op:
     """Gives new values for those of the sizes that do not fit the others."""
     shapes: Sequence[Shape] = ()
     """Shapes that matter to this op, which its clause on sizes adds to the common ones."""
+    model_shapes: Sequence[Shape] = ()
+    """Those of a model's plainest calls, for which a library has kernels of their own. The clauses
+    on values get them too, with the optional arguments left out."""
     cost: Callable[[dict[str, int]], float] = lambda sizes: math.prod(sizes.values())
     """The work of a call, in elements. It sets the time limit, and what a slow port is spared."""
     may_be_empty: tuple[str, ...] | None = None
@@ -375,7 +380,7 @@ class Op:
             raise UsageError(f"no array that is always given has the axis {strange[0]!r}")
         if strange := [n for n in (*(self.aliases or ()), *self.left_open) if n not in self.arg]:
             raise UsageError(f"it has no argument {strange[0]!r}")
-        if any(len(shape) != len(self.axes) for shape in self.shapes):
+        if any(len(shape) != len(self.axes) for shape in (*self.shapes, *self.model_shapes)):
             raise UsageError(f"each of its shapes must give {' × '.join(self.axes)}")
         if self.aliases and len({(self.arg[n].axes, self.arg[n].typed) for n in self.aliases}) > 1:
             raise UsageError("its aliases must have the same axes and type")

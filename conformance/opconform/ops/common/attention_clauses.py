@@ -1,41 +1,24 @@
-"""Attention's own clauses."""
+"""Attention's clauses on masks and on values."""
 
 import itertools
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from opconform.clauses import bounded, library
+from opconform.clauses import bounded
 from opconform.clauses.bounded import TINY
 from opconform.inputs import rows, shapes, values
 from opconform.inputs.draw import Draw
-from opconform.inputs.shapes import FAST_PATHS, Own
+from opconform.inputs.shapes import FAST_PATHS
 from opconform.inputs.values import magnitudes
 from opconform.numerics.formats import Array, wide
-from opconform.spec import FP16, FP32, Args, Call, Misuse, Op, Shape
-from opconform.spec.op import Shapes
+from opconform.ops.common.attention_sizes import DECODES, PREFILLS, own
+from opconform.spec import FP16, FP32, Args, Call, Op
 
-_HEAD_SIZES = [*range(1, 19), 24, 31, 32, 33, 40, 48, 63, 64, 65, 72, 80, 96, 112, 128, 160, 192]
 _LENGTHS = [1, 2, 7, 16, 17, 33, 64, 65]
 
 
-def _own(*listed: Shape) -> Shapes:
-    """Each is H, Lq, D, G, Lk."""
-    return shapes.listed(*map(Own, listed))
-
-
-_DIAGONALS = _own(*((2, lq, 4, 1, lk) for lq, lk in itertools.product(_LENGTHS, _LENGTHS)))
-_PREFILLS = _own(
-    (2, 128, 64, 2, 128),
-    (4, 257, 64, 2, 257),
-    (1, 130, 128, 1, 387),
-    (1, 300, 32, 1, 129),
-    (1, 515, 16, 1, 515),
-)
-_DECODES = _own(
-    (8, 1, 128, 2, 1027), (32, 1, 64, 8, 257), (4, 3, 64, 1, 4100), (2, 1, 16, 1, 33_000)
-)
+_DIAGONALS = own(*((2, lq, 4, 1, lk) for lq, lk in itertools.product(_LENGTHS, _LENGTHS)))
 
 
 def _masked(draw: Draw) -> Array:
@@ -51,9 +34,19 @@ def _one_key_ahead(draw: Draw, lead: float) -> Args:
     """One key's score leads the others' by so much. Its value is 0, so y holds only theirs."""
     q, k, scale = wide(draw("q")), wide(draw("k")), draw("scale")
     v, ahead = wide(draw("v", magnitudes(8, 10))), draw.pick(*draw.positions("Lk", 4))
-    q[..., 0], k[..., 0] = 1, 0
-    k[:, ahead, 0], v[:, ahead] = lead / scale, 0
+    q[..., 0], k[..., 0] = 2, 0
+    k[:, ahead, 0], v[:, ahead] = lead / 2 / scale, 0
     return {"q": q, "k": k, "v": v, "scale": scale}
+
+
+def _with_subnormals(draw: Draw, tiny_values: Args) -> Args:
+    """They are the values, the weights, the queries or the keys."""
+    name = draw.variant("v", "weights", "v", "weights", "q", "k")
+    if name in ("q", "k"):
+        other = "k" if name == "q" else "q"
+        scaled = {name: wide(draw(name)) * 2.0**-15, other: wide(draw(other)) * 2.0**5}
+        return scaled | {"scale": draw("scale") * 2.0**10}
+    return tiny_values if name == "v" else _one_key_ahead(draw, 11)
 
 
 def _greatest_score(draw: Draw) -> float:
@@ -63,56 +56,12 @@ def _greatest_score(draw: Draw) -> float:
 
 
 def add(op: Op) -> None:
-    _add_shapes(op)
     _add_masks(op)
     _add_values(op)
 
 
-def _add_shapes(op: Op) -> None:
-    @op.clause(
-        shapes=_own(*((2, 3, head, 1, 19) for head in _HEAD_SIZES)),
-        large_shapes=_own(*((2, n, head, 1, 70) for head in (64, 128, 256, 576) for n in (1, 66))),
-        any_shape=False,
-        narrowable=False,
-    )
-    def head_sizes(draw: Draw) -> Call:
-        """Every head size is right."""
-        return draw.call()
-
-    groups = [(1, 1), (2, 1), (4, 2), (6, 2), (6, 3), (7, 1), (8, 8), (12, 4), (28, 4), (40, 8)]
-
-    @op.clause(
-        shapes=_own(*((h, n, 8, g, 9) for h, g in [*groups, (64, 1), (71, 1)] for n in (1, 3))),
-        any_shape=False,
-    )
-    def head_groups(draw: Draw) -> Call:
-        """Each run of H/G neighbouring heads shares a group."""
-        return draw.call()
-
-    @library.clause(op, 4, _own((3, 2, 4, 1, 5), (5, 1, 8, 1, 3)))
-    def uneven_groups(draw: Draw) -> Call:
-        """An H that is no multiple of G is an error."""
-        count = draw.variant(2, 2, 6, 10)
-        passed = {name: draw(name).repeat(count, 0) for name in "kv"}
-        return replace(draw.call(), misuse=Misuse(passed, ("k", "v", "q")))
-
-    longer = _own((1, 1024, 64, 1, 1030), (32, 260, 128, 8, 2))
-
-    @op.clause(shapes=shapes.none, large_shapes=shapes.joined(_PREFILLS, longer), any_shape=False)
-    def prefill(draw: Draw) -> Call:
-        """There may be many tiles of queries and of keys."""
-        return draw.call(causal=False)
-
-    contexts = shapes.joined(_DECODES, _DECODES, _own((4, 1, 128, 2, 4100), (1, 1, 4, 1, 131_075)))
-
-    @op.clause(shapes=shapes.none, large_shapes=contexts, any_shape=False)
-    def long_context(draw: Draw) -> Call:
-        """One query may meet thousands of keys, which kernels split among blocks."""
-        return draw.call()
-
-
 def _add_masks(op: Op) -> None:
-    @op.clause(shapes=_DIAGONALS, large_shapes=_PREFILLS, large_shape_variants=1)
+    @op.clause(shapes=_DIAGONALS, large_shapes=PREFILLS, large_shape_variants=1)
     def causal(draw: Draw) -> Call:
         """A causal query i sees the keys up to i + Lk − Lq, and no later one at any score."""
         # Scores that rise along the keys put the weight on the last that a query sees.
@@ -125,7 +74,7 @@ def _add_masks(op: Op) -> None:
 
     @op.clause(
         shapes=shapes.joined(shapes.spread, shapes.spread),
-        large_shapes=shapes.joined(_DECODES, shapes.fast_paths),
+        large_shapes=shapes.joined(DECODES, shapes.fast_paths),
         large_shape_variants=4,
     )
     def masked_keys(draw: Draw) -> Call:
@@ -200,14 +149,15 @@ def _add_values(op: Op) -> None:
     @op.clause(shapes=shapes.joined(shapes.spread, shapes.listed((2, 8), (3, 32))), **FAST_PATHS)
     def final_rounding(draw: Draw) -> Call:
         """The sum over the keys is FP32 or wider, and only the store rounds it. With equal scores
-        no weight can round, so y is the mean of v."""
+        no weight can round, so y is the mean of v. Nearly equal ones round to nearest."""
         count = draw.sizes["Lk"]
         # Of 257, BF16 does not hold the sum.
-        most = 257 if 257 <= count < 1024 else draw.pick(2, 8, 64)
+        most = count if draw.bare else 257 if 257 <= count < 1024 else draw.pick(2, 8, 64)
         seen = draw.permutation(count) < (most if most <= count else 2 ** (count.bit_length() - 1))
         v = draw.variant(..., values.positive(magnitudes(14, 15)), values.positive(values.ordinary))
         mask = None if seen.all() else np.where(seen, 0, -1e4)
-        return draw.call(q=0, v=v, mask=mask, causal=False)
+        scores: Args = draw.variant(*[{"q": 0}] * 3, {"scale": 2.0**-22})
+        return draw.call(**scores, v=v, mask=mask, causal=False)
 
     @op.clause(large_shapes=shapes.fast_paths, large_shape_variants=2)
     def score_precision(draw: Draw) -> Call:
@@ -233,7 +183,7 @@ def _add_values(op: Op) -> None:
         lowest = max(draw.fmt("q").emin + 2, -10)
         up, down = (2.0 ** draw.pick(lowest, 0, 5, 8, 8) for _ in "qk")
         v = magnitudes(*draw.variant((-40, -38), (38, 40), (-40, 40), (-8, 8)))
-        q, k = wide(draw("q")) * up, wide(draw("k")) * down
+        q, k = wide(draw("q")) * up, np.clip(wide(draw("k")) * down, -(2.0**12), 2.0**12)
         return draw.call(q=q, k=k, v=v, scale=draw("scale") / up / down)
 
     @op.clause(shapes=shapes.joined(shapes.spread, shapes.spread), **FAST_PATHS)
@@ -245,11 +195,11 @@ def _add_values(op: Op) -> None:
         given = _one_key_ahead(draw, 200) if name == "v" and draw.pick(True, False) else {}
         array = np.array(draw(name, given.get(name, ...)))
         array[tuple(draw.pick(0, -1, draw.integer(0, n)) for n in array.shape)] = math.nan
-        return draw.call(**given | {name: array}, causal=False)
+        # Causality would leave a NaN open in a key, and in a query that sees none.
+        defined = name == "q" and draw.sizes["Lq"] <= draw.sizes["Lk"]
+        return draw.call(**given | {name: array}, causal=defined and draw.variant(False, True))
 
-    bounded.add_subnormals(
-        op, [{"v": TINY}], lambda draw, tiny: draw.variant(tiny, _one_key_ahead(draw, 11))
-    )
+    bounded.add_subnormals(op, [{"v": TINY}], _with_subnormals)
     bounded.add_subnormal_rounding(op, [{"q": 0, "v": magnitudes(-14, -13), "mask": None}])
     equal_scores = {"q": [[[0]]], "k": [[[1]] * 4], "mask": None, "scale": 1, "causal": False}
     op.known_input("final_rounding", FP16, **equal_scores, v=[[[30000]] * 4])

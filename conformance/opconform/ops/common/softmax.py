@@ -14,6 +14,7 @@ from opconform.spec import MATRIX, Arg, Call, Op, Shape
 VOCABULARIES = shapes.listed(
     (4, 32000), (3, 50257), (2, 128256), (1, 151936), (33, 151665), (2, 256000), (1, 262208)
 )
+MODEL_SHAPES = [(2, 128256)]
 
 _FIXED_CONTEXTS = shapes.listed(*((4, n) for n in (49, 50, 77, 196, 197, 577, 729, 1370, 1500)))
 """The counts of tokens in image and audio encoders, for which kernels are specialised."""
@@ -85,10 +86,13 @@ def add(op: Op) -> None:
     @op.clause(shapes=shapes.joined(shapes.spread, shapes.spread), **NAN_PATHS)
     def nan(draw: Draw) -> Call:
         """A NaN makes its whole row NaN, even among masked elements, and reaches no other row."""
-        x = draw("x", draw.variant(..., ..., 0))
-        if draw.variant(False, True, False):
-            x = values.blend(_masks(draw), draw("x", -np.inf), x)
-        return draw.call(x=rows.one_in_some_rows(draw, "x", values.nans, x))
+        x = rows.one_in_some_rows(draw, "x", values.nans, draw("x", draw.variant(..., ..., 0)))
+        if draw.variant(False, True, False):  # only where the result is NaN whatever −∞ gives
+            nans = np.isnan(x)
+            x = values.blend(
+                _masks(draw) & nans.any(1, keepdims=True) & ~nans, draw("x", -np.inf), x
+            )
+        return draw.call(x=x)
 
     @op.clause(**FAST_PATHS)
     def infinity(draw: Draw) -> Call:

@@ -19,6 +19,7 @@ from . import (
     memory,
     misplaced,
     mixed_types,
+    model_calls,
     paths,
     precision,
     rope,
@@ -57,6 +58,7 @@ MODULES = (
     block_front,
 )
 BY_OP = (softmax, block_norms, activations, rope, linear, attention, fp8, conventions, block_memory)
+BY_OP += (model_calls,)
 GROUPS = [module.kind for module in MODULES] + [g for module in BY_OP for g in module.GROUPS]
 FAULTS: list[Fault] = [fault for group in GROUPS for fault in group.faults]
 FAULTS += carried.over(FAULTS)

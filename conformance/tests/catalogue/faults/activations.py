@@ -4,7 +4,7 @@ import numpy as np
 
 from ..base import Then
 from ..block import ACTIVATIONS, GELU, GELU_TANH, GELUS, SILU, erf
-from ..formats import BF16, FP16, through
+from ..formats import BF16, FP16, flushed, through
 from .kinds import (
     IN_FP16,
     IN_STORAGE,
@@ -21,6 +21,7 @@ from .kinds import (
 )
 
 GROUPS = formula, precision, special = groups("formula", "precision", "special values")
+_KNOTS = np.arange(-768, 769) / 128
 
 
 def other_curve(c):
@@ -236,4 +237,23 @@ special(
     "Where up is 0, the gate is not read.",
     SWALLOWED,
     y=only(lambda c: c.w != 0),
+)
+precision(
+    "erf_interpolated",
+    GELU,
+    "erf is interpolated in a table with 128 entries to the unit.",
+    curve=lambda c: np.interp(c.inner, _KNOTS, erf(_KNOTS)).astype(c.compute),
+)
+precision(
+    "tanh_operand_clamped_at_5",
+    GELU_TANH,
+    "The operand of tanh is clamped to ±5.",
+    inner=clipped(-5, 5),
+)
+special(
+    "subnormal_silu_flushed",
+    SILU,
+    "A SiLU that would be subnormal in the dtype is 0, though up may make the result normal.",
+    "flush_to_zero",
+    **when(lambda c: c.dtype == FP16, silu=Then(lambda v, c: flushed(v, FP16))),
 )

@@ -4,8 +4,9 @@ import numpy as np
 
 from ..base import Then
 from ..block import ATTENTION, by_head, spread, tiled
-from ..formats import BF16, E4M3, FP16, FP32, flushed, largest, through
+from ..formats import BF16, E4M3, FP16, FP32, flushed, largest, through, toward_zero
 from .kinds import (
+    FLUSH_INPUT,
     IN_FP16,
     IN_STORAGE,
     ROUNDED,
@@ -275,6 +276,13 @@ precision(
     **when(lambda c: c.dtype == FP16, weights=keep(8)),
 )
 precision(
+    "weights_truncated",
+    ATTENTION,
+    "The weights are truncated to the dtype, and their sum is not.",
+    "truncation",
+    weights=Then(lambda v, c: toward_zero(v, c.dtype).astype(FP32)),
+)
+precision(
     "weights_in_fp8",
     ATTENTION,
     "From 2,048 keys on, 16-bit kernels hold the weights in E4M3.",
@@ -416,6 +424,21 @@ special(
     ATTENTION,
     "FP16 weights below 2⁻¹⁴ are zero.",
     weights=Then(lambda v, c: flushed(v, c.dtype)),
+)
+for step, name in (("x", "queries"), ("k", "keys")):
+    special(
+        f"subnormal_{name}_flushed",
+        ATTENTION,
+        f"Subnormal {name} are read as 0.",
+        "flush_to_zero",
+        **{step: FLUSH_INPUT},
+    )
+special(
+    "causal_nan_sum_gives_zero",
+    ATTENTION,
+    "The causal kernel takes a sum that is NaN for one of no keys.",
+    SWALLOWED,
+    **when(lambda c: c.raw.causal, y=lambda c: np.where(c.total > 0, c.quotient, 0)),
 )
 special(
     "lazy_rescale_overflows",
@@ -621,4 +644,10 @@ state(
     ATTENTION,
     "A call with no mask adds the last one of its shape.",
     biased=Then(stale_mask),
+)
+size(
+    "fp16_keys_past_65536",
+    ATTENTION,
+    "The FP16 kernel counts its keys in 16 bits.",
+    **when(lambda c: c.dtype == FP16, visible=seeing(lambda c: c.key < 65536)),
 )

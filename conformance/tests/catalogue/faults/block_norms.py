@@ -106,6 +106,18 @@ formula(
 
 precision("one_pass_variance", LAYER_NORM, "The variance is E[x²] − E[x]².", mean=one_pass)
 precision(
+    "one_pass_about_first_element",
+    LAYER_NORM,
+    "The variance is E[d²] − E[d]², where d is x less the row's first element.",
+    mean=lambda c: one_pass(c.with_only(x=lambda _: c.x - c.x[:, :1])),
+)
+precision(
+    "one_pass_for_wide_fp16",
+    LAYER_NORM,
+    "From 768 columns on, the FP16 kernel's variance is E[x²] − E[x]².",
+    **when(lambda c: c.dtype == FP16 and c.D >= 768, mean=one_pass),
+)
+precision(
     "one_pass_for_16_bits",
     LAYER_NORM,
     "The 16-bit kernels' variance is E[x²] − E[x]².",
@@ -150,7 +162,7 @@ precision("r_in_storage", BLOCK_NORMS, "r is rounded to the dtype.", ROUNDED, r=
 precision("r_of_18_bits", BLOCK_NORMS, "rsqrt has 18 good bits.", r=keep(18))
 precision(
     "r_of_14_bits_when_wide",
-    ADD_NORM,
+    BLOCK_NORMS,
     "From 4,096 columns on, rsqrt has 14 good bits.",
     **when(lambda c: c.D >= 4096, r=keep(14)),
 )
@@ -240,6 +252,13 @@ special(
     "A subnormal residual is stored as zero.",
     "flush_to_zero",
     side=Then(lambda v, c: flushed(v, c.dtype)),
+)
+special(
+    "residual_flushed_in_fp32",
+    ADD_NORM,
+    "A subnormal FP32 or BF16 residual is stored as zero.",
+    "flush_to_zero",
+    side=Then(lambda v, c: flushed(v, FP32)),
 )
 special(
     "residual_zero_sign",

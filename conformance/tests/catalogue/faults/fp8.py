@@ -227,3 +227,10 @@ special(
     "The scale is raised to 10⁻¹⁰.",
     scale=clipped(FP32.type(1e-10), None),
 )
+special(
+    "subnormal_scale_flushed",
+    QUANTIZE,
+    "A subnormal scale is read as 0.",
+    "flush_to_zero",
+    scale=Then(lambda v, c: flushed(v, FP32)),
+)
