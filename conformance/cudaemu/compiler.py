@@ -22,6 +22,7 @@ _COMMON = ("-std=gnu++17", "-fPIC", "-pipe", "-fno-omit-frame-pointer", "-fcf-pr
 _KERNELS = (
     "-O1",
     "-w",
+    "-fno-plt",
     "-fno-semantic-interposition",
     # What nvcc takes, and what CUDA code relies on.
     "-fpermissive",

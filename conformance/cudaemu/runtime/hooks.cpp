@@ -13,6 +13,7 @@ static const char* overrun_array;
 
 HOT void access(Address address, size_t size, Use use, const void* frame) {
   if (!on_stack(frame)) return access_from_host(address, use);
+  ++steps;
   if (on_stack(reinterpret_cast<void*>(address))) {
     if (overrun_array) fault(text("indexed a local array, a %s, out of bounds", overrun_array));
     return;

@@ -163,6 +163,11 @@ EXPORTED void cudaemu_launch(const void* function, unsigned blocks, unsigned blo
 // Whether, since this was last asked, a launch was refused and nothing took its place.
 EXPORTED bool cudaemu_lost_a_launch() { return std::exchange(cudaemu::host_thread.refused, false); }
 
+EXPORTED cudaemu::Word cudaemu_take_steps() {
+  const std::lock_guard lock(cudaemu::device_lock);
+  return std::exchange(cudaemu::steps, 0);
+}
+
 // What, since this was last asked, was legal and yet may explain a wrong result.
 EXPORTED const char* cudaemu_remark() {
   static thread_local std::string remark;

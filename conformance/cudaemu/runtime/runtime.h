@@ -38,6 +38,8 @@ constexpr int POISON = 0xFF;
 // Held by a launch, and by whatever changes the device.
 inline std::recursive_mutex device_lock;
 inline Time now = 1;
+// Switches of thread and checked accesses: a measure of time that is the same on any machine.
+inline Word steps;
 
 // Frame pointer, address and stack pointer, as __builtin_setjmp lays them out.
 using Context = void* [5];

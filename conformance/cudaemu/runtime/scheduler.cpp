@@ -61,6 +61,7 @@ static Thread& next_thread(Warp& warp);
 
 // The caller has noted in its warp what it waits for.
 HOT void wait() {
+  ++steps;
   judge_accesses();
   Thread& from = *running;
   Warp& warp = *from.warp;

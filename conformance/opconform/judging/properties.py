@@ -44,7 +44,10 @@ _LEAST_STEERED = 20
 _SWEEP = 50
 """A clause with more shapes than this is a sweep over sizes."""
 _MOST_COST_IF_SLOW, _MOST_COST_IF_EMULATED = 2**17, 2**21
-_PAST_LAUNCH_LIMITS = ("many_rows", "wide_rows")
+_MOST_ROWS_IF_EMULATED = 2**13
+"""Each may take a whole block of threads."""
+_MOST_STEPS = 3 * 10**8
+"""Of the emulation, in a clause on large sizes: a few seconds."""
 _MODEL_VARIANTS = 2
 
 
@@ -156,8 +159,19 @@ class Property:
         cost = clause.op.cost(dict(zip(clause.op.axes, case.shape, strict=True)))
         if not self.emulated:
             return case.large or (cost > _MOST_COST_IF_SLOW and not clause.dense)
-        costly = cost > _MOST_COST_IF_EMULATED and (case.large or not clause.dense)
-        return costly and clause.name not in _PAST_LAUNCH_LIMITS
+        if case.large:
+            costly = cost > _MOST_COST_IF_EMULATED or case.shape[0] > _MOST_ROWS_IF_EMULATED
+            return costly and not self._on_large_sizes
+        return cost > _MOST_COST_IF_EMULATED and not clause.dense
+
+    @property
+    def _on_large_sizes(self) -> bool:
+        return self.clause.shapes is shapes.none
+
+    def spared_after(self, calls: int, steps: int) -> int:
+        """How many listed calls to leave out, once so many have taken the emulation these steps."""
+        enough = steps > _MOST_STEPS and self._on_large_sizes and not self.has_large_shapes
+        return len(self.listed) - calls if enough else 0
 
     def _known_width(self, case: Case) -> int:
         op = self.clause.op

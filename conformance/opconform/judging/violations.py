@@ -69,8 +69,8 @@ def violation_in(call: Call, outcome: Outcome) -> Violation | None:
     found = _check_storage(call, outcome) or wrong_value(call, _as_declared(call, outcome))
     if not found:
         _check_tensors_showed_it(call, outcome)
-    if found and outcome.message:
-        return replace(found, message=f"{found.message}; {outcome.message}")
+    if found and outcome.remark:
+        return replace(found, message=f"{found.message}; {outcome.remark}")
     return found
 
 

@@ -4,10 +4,11 @@ import contextlib
 import ctypes
 import threading
 from collections.abc import Iterator
-from ctypes import c_bool, c_char_p, c_size_t, c_void_p
+from ctypes import c_bool, c_char_p, c_size_t, c_uint64, c_void_p
 
 from opconform.numerics.formats import Array
 from opconform.ports.memory import Memory
+from opconform.ports.messages import Message
 
 
 class EmulatedMemory(Memory):
@@ -16,6 +17,7 @@ class EmulatedMemory(Memory):
     def __init__(self, library: ctypes.CDLL) -> None:
         self.library = library
         library.cudaemu_lost_a_launch.restype = c_bool
+        library.cudaemu_take_steps.restype = c_uint64
         library.cudaemu_remark.restype = library.cudaGetErrorName.restype = c_char_p
 
     @staticmethod
@@ -48,5 +50,6 @@ class EmulatedMemory(Memory):
     def lost_a_launch(self) -> bool:
         return bool(self.library.cudaemu_lost_a_launch())
 
-    def remark(self) -> str:
-        return str(self.library.cudaemu_remark().decode(errors="replace"))
+    def account(self) -> Message:
+        remark = self.library.cudaemu_remark().decode(errors="replace")
+        return {"remark": remark, "steps": self.library.cudaemu_take_steps()}

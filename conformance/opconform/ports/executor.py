@@ -179,9 +179,7 @@ class Executor:
             if reply["raised"] == "error":
                 reply["named"] = named_in(str(error), op, self.declaration.error_names)
         self.kernels.memory.wait()  # a library may fill its new storage on any stream
-        if remark := self.kernels.memory.remark():
-            reply.setdefault("message", remark)
-        reply |= tensors.outcome()
+        reply |= self.kernels.memory.account() | tensors.outcome()
 
     def _raised(self, error: BaseException) -> Message:
         if type(error).__name__ == "OutOfMemoryError" and self.kernels.memory.on_device:

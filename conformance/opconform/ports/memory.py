@@ -10,6 +10,7 @@ import numpy as np
 
 from opconform.numerics.arrays import to_numpy
 from opconform.numerics.formats import Array, Format
+from opconform.ports.messages import Message
 from opconform.spec import Shape
 
 Strides: TypeAlias = tuple[int, ...] | None
@@ -39,9 +40,9 @@ class Memory:
         """Gives the calling thread a stream that waits for no other."""
         yield
 
-    def remark(self) -> str:
-        """What the device saw in the last call that was legal, yet may explain a wrong result."""
-        return ""
+    def account(self) -> Message:
+        """What the device adds to the reply about the last call."""
+        return {}
 
     def view(self, buffer: Any, offset: int, shape: Shape, fmt: Format, strides: Strides) -> Any:
         return np.ndarray(shape, fmt.dtype, buffer, offset, strides)

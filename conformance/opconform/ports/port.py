@@ -34,7 +34,6 @@ class Outcome:
     raised: Literal["unsupported", "error", "exception", "crash", "hang", "flood"] | None = None
     """`error` is a library's own error type."""
     message: str = ""
-    """If nothing was raised, what may explain a wrong result."""
     trespass: str | None = None
     """A write outside the arrays."""
     changed: list[str] = field(default_factory=list)
@@ -49,6 +48,10 @@ class Outcome:
     """Whether its tensors do not tell where their storage lies."""
     no_tensor: str | None = None
     """The argument of which it could make no tensor."""
+    remark: str = ""
+    """What the emulation saw that was legal, yet may explain a wrong result."""
+    steps: int = 0
+    """The emulation's work."""
 
 
 class NotTimed(Exception):
@@ -151,7 +154,7 @@ class Port:
             reply.get("message", ""),
             next(filter(None, map(self.arena.trespass, regions)), None),
             [name for name in watched if placed[name].changed()],
-            **{key: reply[key] for key in _OF_A_LIBRARY if key in reply},
+            **{key: reply[key] for key in (*_OF_A_LIBRARY, "remark", "steps") if key in reply},
         )
 
     def time(self, call: Call) -> float:
