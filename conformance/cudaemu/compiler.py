@@ -18,6 +18,7 @@ from cudaemu.rewrite import rewrite
 
 _PACKAGE = INCLUDE.parent
 _RUNTIME = _PACKAGE / "runtime"
+_OLDEST_GXX = 11
 _COMMON = ("-std=gnu++17", "-fPIC", "-pipe", "-fno-omit-frame-pointer", "-fcf-protection=none")
 _KERNELS = (
     "-O1",
@@ -25,7 +26,6 @@ _KERNELS = (
     "-fno-plt",
     "-fno-semantic-interposition",
     # What nvcc takes, and what CUDA code relies on.
-    "-fpermissive",
     "-Wno-narrowing",
     "-fno-strict-aliasing",
     "-fwrapv",
@@ -48,6 +48,7 @@ _CHECKS = (
 )
 _WRAPPED = ("fmaxf", "fminf", "__assert_fail", "malloc", "_Znwm", "_Znam")
 """The runtime has its own of these."""
+_WRAPPED_IF_CHECKED = ("memcpy", "memmove", "memset")
 
 
 def _run(command: Sequence[str], folder: Path) -> subprocess.CompletedProcess[str]:
@@ -85,15 +86,21 @@ class Compiler:
         self._nvidia = [f"-isystem{folder}" for folder in headers.include_folders()]
         self._libraries = [f"{each}/" for each in (INCLUDE, cache / FORMAT)]
         self._libraries += [f"{each}/" for each in headers.include_folders()]
-        version = self._gxx(["-dumpfullversion"], INCLUDE)
+        version = self._gxx(["-dumpfullversion", "-dumpversion"], INCLUDE)
+        major = int(version.partition(".")[0])
+        if major < _OLDEST_GXX:
+            raise UnavailableError(f"g++ is {version.strip()}, older than {_OLDEST_GXX}")
         self._settings = [version, self._gxx(["-dumpmachine"], INCLUDE), *self._program]
         self._settings += self._libraries
         self._files = [*_sources(INCLUDE), *sorted(_PACKAGE.glob("*.py")), headers.version_header()]
         stand_ins = cached(cache, "stand-ins", self._settings, self._files, headers.write_stand_ins)
         self._flags = [*_KERNELS, f"-DCUDAEMU_CHECKED={int(checked)}", *_CHECKS * checked]
+        # nvcc is lenient too. From 15, this would also drop a template's faulty statements unseen.
+        self._flags += ["-fpermissive"] * (major < 15)
         # A variable that was never set then holds -1.7e38.
-        self._flags += ["-ftrivial-auto-var-init=pattern"] * (checked and version >= "12")
+        self._flags += ["-ftrivial-auto-var-init=pattern"] * (checked and major >= 12)
         self._flags += [f"-I{INCLUDE}", f"-I{stand_ins}", *self._nvidia, *flags]
+        self._wrapped = _WRAPPED + _WRAPPED_IF_CHECKED * checked
         self._prelude = INCLUDE / "cudaemu/prelude.h"
 
     def _gxx(self, arguments: Sequence[str], folder: Path) -> str:
@@ -143,7 +150,7 @@ class Compiler:
             runtime = pool.submit(lambda: self.runtime)
             self._gxx([*self._flags, "-c", "kernels.ii"], folder)
         linker = ["--gc-sections", "-z,defs", "--version-script=exported"]
-        linker += [f"--wrap={name}" for name in _WRAPPED]
+        linker += [f"--wrap={name}" for name in self._wrapped]
         # With these, g++ would link the sanitizers' own libraries.
         flags = [flag for flag in self._flags if flag not in _CHECKS]
         inputs = ["kernels.o", str(runtime.result()), f"-Wl,{','.join(linker)}"]

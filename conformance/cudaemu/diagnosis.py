@@ -7,7 +7,7 @@ from collections.abc import Sequence
 _LACKED = {
     r"cudaemu_inline_ptx": "inline PTX",
     r"\b(wmma|nvcuda)\b": "tensor-core instructions (wmma)",
-    r"cluster": "thread block clusters",
+    r"this_cluster|cluster_group|__cluster_dims__|cudaOccupancy\w*Cluster": "thread block clusters",
     r"\bthrust\b": "Thrust",
     r"\bcub::Device|\bDevice(Reduce|Scan|Segmented|Radix|Select)": "CUB's device-wide algorithms",
     r"\btex\dD|\btex1Dfetch|\bsurf\dD|cuda\w*(Texture|Surface)": "textures and surfaces",
@@ -16,7 +16,7 @@ _LACKED = {
     r"\b(cublas|cudnn|curand|cufft|cusparse|cusolver|nccl)": "CUDA's libraries",
 }
 """By what the error or its line of source has."""
-_PLACE = re.compile(r"^(?:\S*ld\S*: )?([^:\n]+):(\d+)(?::\d+)?: +(.*)", re.MULTILINE)
+_PLACE = re.compile(r"^(?:\S*ld\S*: )?([^:\n]+):(\d+)(?::\d+|:\(\S*\))?: +(.*)", re.MULTILINE)
 _FAILURE = re.compile(r"(?:fatal )?error: (.*)|(undefined reference to .*)")
 _UNKNOWN = re.compile(
     r"undefined reference to `(cu[A-Z]\w+|cuda[A-Z]\w+)'"

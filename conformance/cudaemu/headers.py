@@ -15,6 +15,7 @@ _ON_HOST = (
     '#include "cudaemu/host_only_begin.h"\n#include_next <{name}>\n'
     '#include "cudaemu/host_only_end.h"\n'
 )
+_ATOMIC = f'#include "cudaemu/atomics_begin.h"\n{_ON_HOST}#include "cudaemu/atomics_end.h"\n'
 _STAND_INS = {
     "cooperative_groups*": '#include "cudaemu/groups.h"\n',
     "cub/version.cuh": _ON_HOST,
@@ -34,6 +35,8 @@ _STAND_INS = {
     "cuda/ptx": "",
     "thrust/*": "",
     "cuda_fp[468].h": "#include <cuda_bf16.h>\n" + _ON_HOST,
+    "cuda/atomic": _ATOMIC,
+    "cuda/std/atomic": _ATOMIC,
     "cuda/*": _ON_HOST,
     "cuComplex.h": _ON_HOST,
     "nv/target": _ON_HOST,

@@ -51,7 +51,7 @@ class _Rewriter:
         self.written = list(self.words)
         # gcov counts no calls of a function that is always inlined.
         self.inlined = "__attribute__((always_inline))" * optimised
-        self.scopes = [-1]
+        self.scopes, self.kernel_body = [-1], -2
         self.declared: set[tuple[int, str]] = set()
 
     def result(self) -> str:
@@ -62,6 +62,7 @@ class _Rewriter:
             "__launch_bounds__": lambda at: self._erase(range(at, self.words.partner(at + 1) + 1)),
             "__inline__": self._forceinline,
             "__noinline__": self._noinline,
+            "return": self._return,
             "{": self.scopes.append,
             "}": lambda _: self.scopes.pop(),
             **dict.fromkeys(_ASM, self._asm),
@@ -130,6 +131,7 @@ class _Rewriter:
         body = words.find(at, "{", ";")
         if words[body] == ";":
             return
+        self.kernel_body = body
         head_end = words.find(at, "{", "->", "requires")
         opening = max(
             i
@@ -197,6 +199,12 @@ class _Rewriter:
                 f"{token.file}:{token.line}: the emulation lacks __shared__ variables with no name"
             )
         return names[-1]
+
+    def _return(self, at: int) -> None:
+        """One that may end a thread early, unlike one that gives a function's result."""
+        if self.words[at + 1] == ";" or self.kernel_body in self.scopes:
+            self.written[at] = "{ ::cudaemu::returns(); return"
+            self.written[self.words.find(at, ";")] += " }"
 
     def _forceinline(self, at: int) -> None:
         """nvcc lets `inline` be said twice."""

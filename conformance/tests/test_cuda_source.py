@@ -9,6 +9,7 @@ import pytest
 
 from native import emulation_cache, judged, only_clauses, opconform
 from opconform.cli.commands.init import examples
+from opconform.judging import properties
 from opconform.ports.cuda_source import CudaOptions, build_emulated
 
 pytest.importorskip("cuda.pathfinder")
@@ -122,6 +123,27 @@ def test_many_rows_run_by_default_and_show_a_launch_whose_error_is_ignored(run):
     assert f"{at('LAUNCH(add_bias')} was refused: a grid of (1, " in failed.text
 
 
+@pytest.mark.parametrize(("profile", "calls"), [("default", 1), ("thorough", 6)])
+def test_a_clause_on_large_sizes_ends_once_the_emulation_has_worked_long_enough(
+    folder, monkeypatch, profile, calls
+):
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(properties, "_MOST_STEPS", 1000)
+    only_clauses(monkeypatch, "wide_rows")
+    chosen = "--op=add_row_bias_inplace", "--dtype=fp32", f"--profile={profile}"
+    (result,) = judged("run", "--port", "port.cu", *OPTIONS, *chosen).results
+    assert (result["status"], result["calls"]) == ("passed", calls)
+    assert ("5 of its inputs are too large for the emulation" in result["reason"]) == (calls == 1)
+
+
+def test_threads_that_call_at_once_share_the_device(monkeypatch, tmp_path):
+    source = (examples() / "cuda_port.cu").read_text() + "const int64_t opconform_concurrent = 1;"
+    (tmp_path / "port.cu").write_text(source)
+    only_clauses(monkeypatch, "concurrent")
+    chosen = "--emulate", "--op=rms_norm_forward", "--dtype=fp32"
+    assert judged("run", "--port", tmp_path / "port.cu", *chosen).named("passed") == {"concurrent"}
+
+
 def test_a_launch_error_has_its_name_and_reason(run):
     text = run("gelu", "formula").text
     assert "in CUDA is cudaErrorInvalidConfiguration" in text
@@ -139,13 +161,16 @@ def test_a_construct_that_is_lacked_only_when_it_runs_gives_no_verdict(run):
     assert f"{at('void nested')}: the emulation lacks launches from a kernel" in stopped.text
 
 
-def test_the_pytest_plugin_takes_the_options_and_passes_them_on(folder):
+@pytest.mark.parametrize(
+    ("op", "code", "said"),
+    [("gelu", 1, f"--port port.cu {shlex.join(OPTIONS)}"), ("clamp", 2, "the emulation lacks")],
+)
+def test_the_pytest_plugin_takes_the_options_and_passes_them_on(folder, op, code, said):
     options = ["port=port.cu", "emulate", "include=my headers", "define=THREADS=4", "dtype=fp32"]
     command = [sys.executable, "-m", "pytest", "-p", "opconform.plugin", "-k", "formula"]
-    command += [f"--opconform-{each}" for each in (*options, "op=gelu")]
+    command += [f"--opconform-{each}" for each in (*options, f"op={op}")]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert f"--port port.cu {shlex.join(OPTIONS)}" in done.stdout
+    assert (done.returncode, said in done.stdout) == (code, True), done.stdout
 
 
 @pytest.mark.parametrize(
@@ -172,6 +197,13 @@ def test_with_no_compiler_it_says_so(folder, monkeypatch):
     monkeypatch.setenv("PATH", str(folder))
     done = opconform("run", "--port", folder / "port.cu")
     assert (done.code, "cannot emulate" in done.text, "no g++" in done.text) == (2, True, True)
+
+
+def test_an_old_compiler_is_named(folder, monkeypatch, tmp_path):
+    (tmp_path / "g++").write_text("#!/bin/sh\necho 9.4.0")
+    (tmp_path / "g++").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "g++ is 9.4.0, older than 11" in opconform("run", "--port", folder / "port.cu").text
 
 
 def test_a_build_for_gcov_keeps_its_files_in_the_folder(folder, tmp_path):

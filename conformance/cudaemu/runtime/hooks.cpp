@@ -7,26 +7,49 @@ namespace cudaemu {
 constexpr unsigned PATIENCE = 200;
 static Address last_load;
 static unsigned repeated_loads;
-// An index past its array's bound. That is a fault only in a thread's own arrays: elsewhere the
-// whole variable is checked, since code does index the rows of a matrix as one.
-static const char* overrun_array;
+
+// UBSan's descriptions.
+struct Location {
+  const char* file;
+  unsigned line, column;
+};
+struct Type {
+  std::uint16_t kind, info;
+  char name[1];
+};
+struct TypeMismatch {
+  Location location;
+  const Type* type;
+  unsigned char log_alignment, kind;
+};
+struct OutOfBounds {
+  Location location;
+  const Type *array, *index;
+};
+
+// An index past its array's bound, since the last access. That is a fault only if it leads to one in
+// a thread's own array. Elsewhere the whole variable is checked, as code does index a matrix flat.
+static const OutOfBounds* overrun;
+
+[[gnu::noinline]] static void check_local_array(const OutOfBounds& index) {
+  const std::string line = text("%s:%u ", index.location.file, index.location.line);
+  if ((source_line(here()) + " ").rfind(line, 0) == 0)
+    fault(text("indexed a local array, a %s, out of bounds", index.array->name));
+}
 
 HOT void access(Address address, size_t size, Use use, const void* frame) {
   if (!on_stack(frame)) return access_from_host(address, use);
   ++steps;
-  if (on_stack(reinterpret_cast<void*>(address))) {
-    if (overrun_array) fault(text("indexed a local array, a %s, out of bounds", overrun_array));
-    return;
-  }
+  const bool is_local = on_stack(reinterpret_cast<void*>(address));
+  if (const OutOfBounds* index = std::exchange(overrun, nullptr); index && is_local)
+    check_local_array(*index);
+  if (is_local) return;
   if (use == Use::read) {
     repeated_loads = address == last_load ? repeated_loads + 1 : 0;
     last_load = address;
     if (repeated_loads > PATIENCE * WARP) repeated_loads = 0, let_others_run();
-  } else {
-    overrun_array = nullptr;
   }
   if (!in_shared_memory(address)) return access_global(address, size, use);
-  overrun_array = nullptr;
   access_shared(address, size, use, frame);
 }
 
@@ -57,25 +80,6 @@ void end_atomic(void* address, const void* value, size_t size) noexcept {
     let_others_run();
 }
 
-// UBSan's descriptions.
-struct Location {
-  const char* file;
-  unsigned line, column;
-};
-struct Type {
-  std::uint16_t kind, info;
-  char name[1];
-};
-struct TypeMismatch {
-  Location location;
-  const Type* type;
-  unsigned char log_alignment, kind;
-};
-struct OutOfBounds {
-  Location location;
-  const Type *array, *index;
-};
-
 }  // namespace cudaemu
 
 #define HOOKS(name, use)                                                                \
@@ -97,7 +101,7 @@ EXPORTED void __ubsan_handle_type_mismatch_v1(const cudaemu::TypeMismatch* misma
 }
 
 EXPORTED void __ubsan_handle_out_of_bounds(const cudaemu::OutOfBounds* overrun, cudaemu::Address) {
-  if (cudaemu::in_kernel()) cudaemu::overrun_array = overrun->array->name;
+  if (cudaemu::in_kernel()) cudaemu::overrun = overrun;
 }
 
 EXPORTED void __ubsan_handle_divrem_overflow() { cudaemu::fault("divided an integer by zero"); }
@@ -107,7 +111,21 @@ EXPORTED void __asan_handle_no_return() {}
 EXPORTED void __asan_before_dynamic_init() {}
 EXPORTED void __asan_after_dynamic_init() {}
 
-// The linker sends these here. The C library's do not order the zeros, or skip a signalling NaN.
+// g++ leaves these calls to the sanitizer's library, and the linker sends them here.
+EXPORTED void* __wrap_memmove(void* to, const void* from, size_t size) {
+  using namespace cudaemu;
+  if (size) access(Address(from), size, Use::read, __builtin_frame_address(0));
+  if (size) access(Address(to), size, Use::write, __builtin_frame_address(0));
+  return std::memmove(to, from, size);
+}
+EXPORTED void* __wrap_memcpy(void*, const void*, size_t) __attribute__((alias("__wrap_memmove")));
+EXPORTED void* __wrap_memset(void* to, int byte, size_t size) {
+  using namespace cudaemu;
+  if (size) access(Address(to), size, Use::write, __builtin_frame_address(0));
+  return std::memset(to, byte, size);
+}
+
+// And these. The C library's do not order the zeros, or skip a signalling NaN.
 EXPORTED float __wrap_fmaxf(float a, float b) {
   return a > b || b != b || (a == b && __builtin_signbit(b)) ? a : b;
 }

@@ -25,6 +25,8 @@ using std::size_t;
 // Advances whenever threads synchronise, and never goes back.
 using Time = std::uint64_t;
 
+constexpr unsigned WARP = warp_lanes, ALL_LANES = all_lanes, MAX_BLOCK = max_block;
+
 // The device. It has few multiprocessors, so that small inputs reach a grid-stride loop.
 constexpr unsigned PROCESSORS = 4, THREADS_PER_PROCESSOR = 2048, BLOCKS_PER_PROCESSOR = 32;
 constexpr unsigned MAX_BLOCK_Z = 64, MAX_GRID_X = 0x7FFFFFFF, MAX_GRID_YZ = 65535;
@@ -52,12 +54,14 @@ struct Thread {
   unsigned lane;
   unsigned rank;
   unsigned idle_atomics;
+  bool returned;  // since its last barrier
   Time fenced, last_atomic;
 };
 
 // Each mask has a bit for each lane.
 struct Warp {
   unsigned live, ready, at_lanes, converging, at_barrier, at_grid, spinning;
+  unsigned ran_out;  // those that reached the end of the kernel, with no `return;` on the way
   unsigned number;
   bool partial_masks;
   unsigned barrier_warps;

@@ -72,7 +72,9 @@ HOT void wait() {
 
 [[noreturn]] static void serve() {
   for (;;) {
+    running->returned = false;
     thread_body(thread_arguments);
+    running->warp->ran_out |= unsigned(!running->returned) << running->lane;
     running->warp->live ^= 1u << running->lane;
     wait();
   }
@@ -126,8 +128,10 @@ static Block& start_block(Block& slot) {
   slot.live = slot.ready = first_bits(slot.warps.size());
   slot.started = slot.met = ++now;
   slot.variables.clear();
-  for (Warp* warp : slot.warps)
+  for (Warp* warp : slot.warps) {
     warp->live = warp->ready = first_bits(block_threads() - warp->number * WARP);
+    warp->ran_out = 0;
+  }
   return slot;
 }
 
@@ -178,6 +182,17 @@ static unsigned warps_with(const Block& waiting, unsigned Warp::*lanes) {
 
 static bool all_wait(const Warp& warp, unsigned Warp::*lanes) { return warp.*lanes == warp.live; }
 
+// CUDA allows a barrier in a branch only if the whole block takes it.
+static void require_none_went_round(const Warp& waiting) {
+  for (const Warp* warp : block->warps)
+    if (warp->ran_out && waiting.barrier_warps >> warp->number & 1) {
+      const Thread& thread = waiting.threads[lowest(waiting.at_barrier)];
+      stop(trace_of(thread), "a divergent barrier: " + name_of(thread) + " waits here for thread " +
+                                 name_of(warp->threads[lowest(warp->ran_out)].index) +
+                                 ", which went round it to the end of the kernel");
+    }
+}
+
 static bool release_warps() {
   for (unsigned left = warps_with(*block, &Warp::at_barrier); left;) {
     const Warp& first = *block->warps[lowest(left)];
@@ -187,6 +202,7 @@ static bool release_warps() {
              warp.barrier_place == first.barrier_place;
     });
     if (came == (first.barrier_warps & block->live)) {
+      require_none_went_round(first);
       resume(*block, &Warp::at_barrier, came);
       warps_met(came);
       if (first.barrier_warps == ~0u) block->counted_votes = std::exchange(block->votes, 0);
@@ -301,6 +317,7 @@ HOT void wait_for_warps(unsigned warps, int place) {
     report_divergence(*running, warp.threads[lowest(warp.at_barrier)]);
   warp.barrier_warps = warps, warp.barrier_place = place;
   warp.at_barrier |= 1u << running->lane;
+  running->returned = false;
   wait();
 }
 
@@ -308,6 +325,10 @@ unsigned sync_block(int place, bool vote) noexcept {
   block->votes += vote;
   wait_for_warps(~0u, place);
   return block->counted_votes;
+}
+
+void note_return() noexcept {
+  if (in_kernel()) running->returned = true;
 }
 
 void sync_warps(unsigned warps) noexcept { wait_for_warps(warps, 0); }

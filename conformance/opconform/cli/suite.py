@@ -2,7 +2,9 @@
 
 import pytest
 
+from opconform.cli.outcome import NO_VERDICT
 from opconform.cli.pytest_plugin import RESULT
+from opconform.errors import UsageError
 from opconform.judging.runner import Runner
 from opconform.report.terminal import WORDS, failure_text, printable
 from opconform.spec import Clause, Dtypes
@@ -11,7 +13,10 @@ from opconform.spec import Clause, Dtypes
 def test_clause(
     opconform_runner: Runner, clause: Clause, dtypes: Dtypes, request: pytest.FixtureRequest
 ) -> None:
-    request.node.stash[RESULT] = result = opconform_runner.verdict(clause, dtypes)
+    try:
+        request.node.stash[RESULT] = result = opconform_runner.verdict(clause, dtypes)
+    except UsageError as error:  # which is no failure of the clause
+        pytest.exit(str(error), NO_VERDICT)
     if result.status == "failed":
         port = opconform_runner.port
         pytest.fail(failure_text(result, port.name, port.options), pytrace=False)

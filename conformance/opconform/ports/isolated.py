@@ -53,8 +53,9 @@ class Isolated:
             return {"raised": "crash", "message": f"could not be loaded again: {why}"}
         self.serving = False  # so that after an interrupt nothing waits for the port
         send(self.requests, request)
-        emulated = self.declaration.emulates_source
-        seconds = self.timeout * max(1.0, request["cost"] / (2**14 if emulated else 2**20))
+        seconds = self.timeout * max(1.0, request["cost"] / 2**20)
+        if self.declaration.emulates_source and request["cost"] > 2**16:
+            seconds *= 4  # each of that many rows may take a block of threads
         if others := len(request["concurrent"]):  # a port may take the threads' calls one by one
             seconds = seconds * (others + 2) + MOST_SECONDS
         reply = self._receive(seconds)

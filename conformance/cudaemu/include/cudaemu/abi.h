@@ -9,7 +9,8 @@
 namespace cudaemu {
 
 using Word = std::uint64_t;
-constexpr unsigned WARP = 32, ALL_LANES = ~0u, MAX_BLOCK = 1024;
+// These headers have no name in capitals, which a program's macro would replace.
+constexpr unsigned warp_lanes = 32, all_lanes = ~0u, max_block = 1024;
 
 // One for each library.
 struct Module {
@@ -44,6 +45,8 @@ bool is_shared(const void* address) noexcept;
 
 // `place` tells one barrier in the source from another. It returns how many votes were true.
 unsigned sync_block(int place, bool vote = false) noexcept;
+// A thread that ends after a `return;` is not missed at a barrier.
+void note_return() noexcept;
 void sync_warps(unsigned warps) noexcept;
 void sync_grid() noexcept;
 bool is_cooperative() noexcept;

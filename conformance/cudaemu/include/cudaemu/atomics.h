@@ -4,8 +4,8 @@
 namespace cudaemu {
 
 // Nothing but the runtime may touch *address, or that would count as a plain access.
-template <class T, class F>
-CUDAEMU_INLINE T atomically(T* address, Atomic kind, F change) {
+template <class T, class Function>
+CUDAEMU_INLINE T atomically(T* address, Atomic kind, Function change) {
   T old;
   begin_atomic(address, &old, sizeof old, kind);
   const T changed = change(old);

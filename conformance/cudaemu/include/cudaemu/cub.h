@@ -17,8 +17,8 @@ namespace cub {
 
 #define CUDAEMU_CUB_OPERATOR(name, formula)                    \
   struct name {                                                \
-    template <class T, class U>                                \
-    CUDAEMU_INLINE auto operator()(T a, U b) const { return formula; } \
+    template <class T, class Other>                                \
+    CUDAEMU_INLINE auto operator()(T a, Other b) const { return formula; } \
   };
 CUDAEMU_CUB_OPERATOR(Sum, a + b)
 CUDAEMU_CUB_OPERATOR(Max, b > a ? b : a)
@@ -27,10 +27,10 @@ CUDAEMU_CUB_OPERATOR(Equality, a == b)
 CUDAEMU_CUB_OPERATOR(ArgMax, b.value > a.value || (a.value == b.value && b.key < a.key) ? b : a)
 CUDAEMU_CUB_OPERATOR(ArgMin, b.value < a.value || (a.value == b.value && b.key < a.key) ? b : a)
 
-template <class K, class V>
+template <class KeyType, class ValueType>
 struct KeyValuePair {
-  using Key = K;
-  using Value = V;
+  using Key = KeyType;
+  using Value = ValueType;
   Key key;
   Value value;
   KeyValuePair() = default;
@@ -48,8 +48,8 @@ struct Slots : Uninitialized<T[count]> {
   CUDAEMU_INLINE T& operator[](unsigned i) { return this->Alias()[i]; }
 };
 
-template <class T, int count, class F>
-CUDAEMU_INLINE T ThreadReduce(const T (&items)[count], F combine) {
+template <class T, int count, class Function>
+CUDAEMU_INLINE T ThreadReduce(const T (&items)[count], Function combine) {
   T result = items[0];
   for (int i = 1; i < count; ++i) result = combine(result, items[i]);
   return result;
@@ -65,17 +65,17 @@ namespace detail {
 // A logical warp: one of several in a warp if its width is a power of two, else the first lanes.
 template <int Width>
 struct Lanes {
-  static constexpr bool TILES = !(Width & (Width - 1));
-  const unsigned own = cudaemu::lane(), rank = TILES ? own % Width : own;
-  const unsigned mask = TILES ? cudaemu::aligned_bits(own, Width) : (1u << Width % 32) - 1;
+  static constexpr bool tiles = !(Width & (Width - 1));
+  const unsigned own = cudaemu::lane(), rank = tiles ? own % Width : own;
+  const unsigned mask = tiles ? cudaemu::aligned_bits(own, Width) : (1u << Width % 32) - 1;
 
   template <class T>
   CUDAEMU_INLINE T from(unsigned source, T value) const {
     return cudaemu::shuffled(mask, value, cudaemu::Shuffle::index, own - rank + source);
   }
 
-  template <class T, class F>
-  CUDAEMU_INLINE T reduce(T value, F combine, int valid) const {
+  template <class T, class Function>
+  CUDAEMU_INLINE T reduce(T value, Function combine, int valid) const {
     for (int step = 1; step < Width; step *= 2) {
       const bool has_partner = int(rank) + step < min(valid, Width);
       T other = from(has_partner ? rank + step : rank, value);
@@ -84,8 +84,8 @@ struct Lanes {
     return value;
   }
 
-  template <class T, class F>
-  CUDAEMU_INLINE T scan(T value, F combine) const {
+  template <class T, class Function>
+  CUDAEMU_INLINE T scan(T value, Function combine) const {
     for (unsigned step = 1; step < Width; step *= 2) {
       T other = from(step <= rank ? rank - step : rank, value);
       if (step <= rank) value = combine(other, value);
@@ -111,13 +111,13 @@ class WarpReduce {
   struct TempStorage { char unused; };
   CUDAEMU_INLINE WarpReduce(TempStorage&) {}
 
-  template <class F>
-  CUDAEMU_INLINE T Reduce(T value, F combine, int valid = Width) { return lanes.reduce(value, combine, valid); }
+  template <class Function>
+  CUDAEMU_INLINE T Reduce(T value, Function combine, int valid = Width) { return lanes.reduce(value, combine, valid); }
   CUDAEMU_INLINE T Sum(T value, int valid = Width) { return Reduce(value, cub::Sum(), valid); }
   CUDAEMU_INLINE T Max(T value, int valid = Width) { return Reduce(value, cub::Max(), valid); }
   CUDAEMU_INLINE T Min(T value, int valid = Width) { return Reduce(value, cub::Min(), valid); }
-  template <int count, class F>
-  CUDAEMU_INLINE T Reduce(const T (&items)[count], F combine) { return Reduce(ThreadReduce(items, combine), combine); }
+  template <int count, class Function>
+  CUDAEMU_INLINE T Reduce(const T (&items)[count], Function combine) { return Reduce(ThreadReduce(items, combine), combine); }
   template <int count>
   CUDAEMU_INLINE T Sum(const T (&items)[count]) { return Reduce(items, cub::Sum()); }
 
@@ -133,30 +133,30 @@ class WarpScan {
 
   CUDAEMU_INLINE T Broadcast(T value, unsigned source) { return lanes.from(source, value); }
 
-  template <class F>
-  CUDAEMU_INLINE void Scan(T value, T& inclusive, T& exclusive, F combine) {
+  template <class Function>
+  CUDAEMU_INLINE void Scan(T value, T& inclusive, T& exclusive, Function combine) {
     inclusive = lanes.scan(value, combine);
     exclusive = lanes.previous(inclusive);
   }
-  template <class F>
-  CUDAEMU_INLINE void Scan(T value, T& inclusive, T& exclusive, T initial, F combine) {
+  template <class Function>
+  CUDAEMU_INLINE void Scan(T value, T& inclusive, T& exclusive, T initial, Function combine) {
     inclusive = combine(initial, lanes.scan(value, combine));
     exclusive = lanes.previous(inclusive);
     if (!lanes.rank) exclusive = initial;
   }
 
-  template <class F>
-  CUDAEMU_INLINE void InclusiveScan(T value, T& result, F combine, T& total = unused(T())) {
+  template <class Function>
+  CUDAEMU_INLINE void InclusiveScan(T value, T& result, Function combine, T& total = unused(T())) {
     result = lanes.scan(value, combine);
     total = Broadcast(result, Width - 1);
   }
-  template <class F, class = std::enable_if_t<std::is_invocable_v<F, T&, T&>>>
-  CUDAEMU_INLINE void ExclusiveScan(T value, T& result, F combine, T& total = unused(T())) {
+  template <class Function, class = std::enable_if_t<std::is_invocable_v<Function, T&, T&>>>
+  CUDAEMU_INLINE void ExclusiveScan(T value, T& result, Function combine, T& total = unused(T())) {
     InclusiveScan(value, value, combine, total);
     result = lanes.previous(value);
   }
-  template <class F, class = std::enable_if_t<std::is_invocable_v<F, T&, T&>>>
-  CUDAEMU_INLINE void ExclusiveScan(T value, T& result, T initial, F combine, T& total = unused(T())) {
+  template <class Function, class = std::enable_if_t<std::is_invocable_v<Function, T&, T&>>>
+  CUDAEMU_INLINE void ExclusiveScan(T value, T& result, T initial, Function combine, T& total = unused(T())) {
     ExclusiveScan(value, value, combine, total);
     result = lanes.rank ? T(combine(initial, value)) : initial;
   }
@@ -180,18 +180,18 @@ enum BlockReduceAlgorithm {
   BLOCK_REDUCE_WARP_REDUCTIONS_NONDETERMINISTIC
 };
 
-template <class T, int X, BlockReduceAlgorithm = BLOCK_REDUCE_WARP_REDUCTIONS, int Y = 1, int Z = 1, int = 0>
+template <class T, int size_x, BlockReduceAlgorithm = BLOCK_REDUCE_WARP_REDUCTIONS, int size_y = 1, int size_z = 1, int = 0>
 class BlockReduce {
-  static constexpr int THREADS = X * Y * Z, WARPS = (THREADS + 31) / 32;
+  static constexpr int threads = size_x * size_y * size_z, warps = (threads + 31) / 32;
 
  public:
-  struct TempStorage : Slots<T, WARPS> {};
+  struct TempStorage : Slots<T, warps> {};
   CUDAEMU_INLINE BlockReduce(TempStorage& storage = detail::private_storage<TempStorage>()) : totals(storage) {}
 
-  template <class F>
-  CUDAEMU_INLINE T Reduce(T value, F combine, int valid = THREADS) {
+  template <class Function>
+  CUDAEMU_INLINE T Reduce(T value, Function combine, int valid = threads) {
     const int rank = cudaemu::thread_rank();
-    valid = min(valid, THREADS);
+    valid = min(valid, threads);
     value = detail::Lanes<32>().reduce(value, combine, valid - rank / 32 * 32);
     if (rank % 32 == 0) totals[rank / 32] = value;
     __syncthreads();
@@ -201,9 +201,9 @@ class BlockReduce {
     }
     return value;
   }
-  template <int count, class F>
-  CUDAEMU_INLINE T Reduce(const T (&items)[count], F combine) { return Reduce(ThreadReduce(items, combine), combine); }
-  CUDAEMU_INLINE T Sum(T value, int valid = THREADS) { return Reduce(value, cub::Sum(), valid); }
+  template <int count, class Function>
+  CUDAEMU_INLINE T Reduce(const T (&items)[count], Function combine) { return Reduce(ThreadReduce(items, combine), combine); }
+  CUDAEMU_INLINE T Sum(T value, int valid = threads) { return Reduce(value, cub::Sum(), valid); }
   template <int count>
   CUDAEMU_INLINE T Sum(const T (&items)[count]) { return Reduce(items, cub::Sum()); }
 
@@ -215,30 +215,30 @@ enum BlockScanAlgorithm { BLOCK_SCAN_RAKING, BLOCK_SCAN_RAKING_MEMOIZE, BLOCK_SC
 
 // Each scan takes one item or an array, and last, if at all, where to put the total or a function
 // that the first warp calls with it to get the block's prefix.
-template <class T, int X, BlockScanAlgorithm = BLOCK_SCAN_RAKING, int Y = 1, int Z = 1, int = 0>
+template <class T, int size_x, BlockScanAlgorithm = BLOCK_SCAN_RAKING, int size_y = 1, int size_z = 1, int = 0>
 class BlockScan {
-  static constexpr int THREADS = X * Y * Z, WARPS = (THREADS + 31) / 32;
-  template <class F>
-  using IfOperator = std::enable_if_t<std::is_invocable_v<F, T&, T&>>;
+  static constexpr int threads = size_x * size_y * size_z, warps = (threads + 31) / 32;
+  template <class Function>
+  using IfOperator = std::enable_if_t<std::is_invocable_v<Function, T&, T&>>;
 
  public:
-  struct TempStorage : Slots<T, WARPS + 1> {};
+  struct TempStorage : Slots<T, warps + 1> {};
   CUDAEMU_INLINE BlockScan(TempStorage& storage = detail::private_storage<TempStorage>()) : totals(storage) {}
 
-  template <class In, class Out, class F, class... Last, class = IfOperator<F>>
-  CUDAEMU_INLINE void InclusiveScan(In&& in, Out& out, F combine, Last&... last) {
+  template <class In, class Out, class Function, class... Last, class = IfOperator<Function>>
+  CUDAEMU_INLINE void InclusiveScan(In&& in, Out& out, Function combine, Last&... last) {
     scan<true>(in, out, nullptr, combine, last...);
   }
-  template <class In, class Out, class F, class... Last, class = IfOperator<F>>
-  CUDAEMU_INLINE void InclusiveScan(In&& in, Out& out, T initial, F combine, Last&... last) {
+  template <class In, class Out, class Function, class... Last, class = IfOperator<Function>>
+  CUDAEMU_INLINE void InclusiveScan(In&& in, Out& out, T initial, Function combine, Last&... last) {
     scan<true>(in, out, &initial, combine, last...);
   }
-  template <class In, class Out, class F, class... Last, class = IfOperator<F>>
-  CUDAEMU_INLINE void ExclusiveScan(In&& in, Out& out, F combine, Last&... last) {
+  template <class In, class Out, class Function, class... Last, class = IfOperator<Function>>
+  CUDAEMU_INLINE void ExclusiveScan(In&& in, Out& out, Function combine, Last&... last) {
     scan<false>(in, out, nullptr, combine, last...);
   }
-  template <class In, class Out, class F, class... Last, class = IfOperator<F>>
-  CUDAEMU_INLINE void ExclusiveScan(In&& in, Out& out, T initial, F combine, Last&... last) {
+  template <class In, class Out, class Function, class... Last, class = IfOperator<Function>>
+  CUDAEMU_INLINE void ExclusiveScan(In&& in, Out& out, T initial, Function combine, Last&... last) {
     scan<false>(in, out, &initial, combine, last...);
   }
   template <class In, class Out, class... Last>
@@ -247,12 +247,12 @@ class BlockScan {
   CUDAEMU_INLINE void ExclusiveSum(In&& in, Out& out, Last&... last) { ExclusiveScan(in, out, T{}, Sum(), last...); }
 
  private:
-  template <bool inclusive, class In, class Out, class F, class Last = T>
-  CUDAEMU_INLINE void scan(In& in, Out& out, const T* initial, F combine, Last&& last = Last()) {
-    constexpr int COUNT = sizeof(Out) / sizeof(T);
-    T items[COUNT];
+  template <bool inclusive, class In, class Out, class Function, class Last = T>
+  CUDAEMU_INLINE void scan(In& in, Out& out, const T* initial, Function combine, Last&& last = Last()) {
+    constexpr int count = sizeof(Out) / sizeof(T);
+    T items[count];
     if constexpr (std::is_array_v<In>)
-      for (int i = 0; i < COUNT; ++i) items[i] = in[i];
+      for (int i = 0; i < count; ++i) items[i] = in[i];
     else
       items[0] = in;
 
@@ -265,10 +265,10 @@ class BlockScan {
       before = has_before ? T(combine(earlier, before)) : earlier;
       has_before = true;
     };
-    if (rank % 32 == 31 || rank == THREADS - 1) totals[rank / 32] = scanned;
+    if (rank % 32 == 31 || rank == threads - 1) totals[rank / 32] = scanned;
     __syncthreads();
     T total = totals[0];
-    for (int warp = 1; warp < WARPS; ++warp) {
+    for (int warp = 1; warp < warps; ++warp) {
       if (warp == rank / 32) prepend(total);
       T next = totals[warp];
       total = combine(total, next);
@@ -278,12 +278,12 @@ class BlockScan {
       if (initial) prepend(*initial);
     } else {
       if (rank < 32) total = last(total);
-      if (!rank) totals[WARPS] = total;
+      if (!rank) totals[warps] = total;
       __syncthreads();
-      prepend(totals[WARPS]);
+      prepend(totals[warps]);
     }
 
-    for (int i = 0; i < COUNT; ++i) {
+    for (int i = 0; i < count; ++i) {
       const T through = has_before ? T(combine(before, items[i])) : items[i];
       reinterpret_cast<T*>(&out)[i] = inclusive ? through : before;
       before = through, has_before = true;
@@ -313,8 +313,8 @@ enum BlockStoreAlgorithm {
 namespace detail {
 
 // The algorithms that transpose only change how the same elements reach a thread, and wait.
-template <int threads, int count, int algorithm, class F>
-CUDAEMU_INLINE void for_each_item(F visit) {
+template <int threads, int count, int algorithm, class Function>
+CUDAEMU_INLINE void for_each_item(Function visit) {
   if (algorithm == BLOCK_LOAD_TRANSPOSE) __syncthreads();
   const int rank = cudaemu::thread_rank();
   for (int i = 0; i < count; ++i) visit(i, algorithm == BLOCK_LOAD_STRIPED ? i * threads + rank : rank * count + i);
@@ -322,15 +322,15 @@ CUDAEMU_INLINE void for_each_item(F visit) {
 
 }  // namespace detail
 
-template <class T, int X, int count, BlockLoadAlgorithm algorithm = BLOCK_LOAD_DIRECT, int Y = 1, int Z = 1, int = 0>
+template <class T, int size_x, int count, BlockLoadAlgorithm algorithm = BLOCK_LOAD_DIRECT, int size_y = 1, int size_z = 1, int = 0>
 struct BlockLoad {
   struct TempStorage { char unused; };
   BlockLoad() = default;
   BlockLoad(TempStorage&) {}
 
   template <class Iterator>
-  CUDAEMU_INLINE void Load(Iterator from, T (&items)[count], int valid = X * Y * Z * count) {
-    detail::for_each_item<X * Y * Z, count, algorithm>([&](int i, int at) { if (at < valid) items[i] = from[at]; });
+  CUDAEMU_INLINE void Load(Iterator from, T (&items)[count], int valid = size_x * size_y * size_z * count) {
+    detail::for_each_item<size_x * size_y * size_z, count, algorithm>([&](int i, int at) { if (at < valid) items[i] = from[at]; });
   }
   template <class Iterator, class Default>
   CUDAEMU_INLINE void Load(Iterator from, T (&items)[count], int valid, Default otherwise) {
@@ -339,15 +339,15 @@ struct BlockLoad {
   }
 };
 
-template <class T, int X, int count, BlockStoreAlgorithm algorithm = BLOCK_STORE_DIRECT, int Y = 1, int Z = 1, int = 0>
+template <class T, int size_x, int count, BlockStoreAlgorithm algorithm = BLOCK_STORE_DIRECT, int size_y = 1, int size_z = 1, int = 0>
 struct BlockStore {
   struct TempStorage { char unused; };
   BlockStore() = default;
   BlockStore(TempStorage&) {}
 
   template <class Iterator>
-  CUDAEMU_INLINE void Store(Iterator to, T (&items)[count], int valid = X * Y * Z * count) {
-    detail::for_each_item<X * Y * Z, count, algorithm>([&](int i, int at) { if (at < valid) to[at] = items[i]; });
+  CUDAEMU_INLINE void Store(Iterator to, T (&items)[count], int valid = size_x * size_y * size_z * count) {
+    detail::for_each_item<size_x * size_y * size_z, count, algorithm>([&](int i, int at) { if (at < valid) to[at] = items[i]; });
   }
 };
 

@@ -11,7 +11,7 @@ CUDAEMU_INLINE unsigned block_threads() { return blockDim.x * blockDim.y * block
 
 // The `count` bits, a power of two, among which bit `own` lies.
 CUDAEMU_INLINE unsigned aligned_bits(unsigned own, unsigned count) {
-  return count >= WARP ? ~0u : ((1u << count) - 1) << (own & -count);
+  return count >= warp_lanes ? ~0u : ((1u << count) - 1) << (own & -count);
 }
 
 }  // namespace cudaemu
@@ -47,7 +47,7 @@ class thread_block : public thread_group {
   CUDAEMU_INLINE static dim3 group_dim() { return blockDim; }
 };
 
-template <unsigned = cudaemu::MAX_BLOCK>
+template <unsigned = cudaemu::max_block>
 struct block_tile_memory {};
 
 CUDAEMU_INLINE thread_block this_thread_block() {
@@ -110,8 +110,8 @@ class coalesced_group : public thread_group {
   CUDAEMU_INLINE unsigned ballot(int vote) const { return by_rank(__ballot_sync(members, vote)); }
   CUDAEMU_INLINE int any(int vote) const {
     if (level == Level::lanes) return __any_sync(members, vote);
-    vote = __any_sync(cudaemu::ALL_LANES, vote);
-    for (unsigned step = cudaemu::WARP; step < count; step *= 2) vote |= shfl(vote, rank ^ step);
+    vote = __any_sync(cudaemu::all_lanes, vote);
+    for (unsigned step = cudaemu::warp_lanes; step < count; step *= 2) vote |= shfl(vote, rank ^ step);
     return vote;
   }
   CUDAEMU_INLINE int all(int vote) const { return !any(!vote); }
@@ -143,10 +143,10 @@ CUDAEMU_INLINE coalesced_group of_lanes(unsigned lanes, unsigned part = 0, unsig
 }
 
 CUDAEMU_INLINE coalesced_group tile_of(const thread_group& parent, unsigned size) {
-  const bool is_wide = size > cudaemu::WARP;
+  const bool is_wide = size > cudaemu::warp_lanes;
   const unsigned rank = cudaemu::thread_rank();
-  const unsigned members = is_wide ? cudaemu::aligned_bits(rank / cudaemu::WARP, size / cudaemu::WARP)
-                                   : cudaemu::aligned_bits(rank % cudaemu::WARP, size);
+  const unsigned members = is_wide ? cudaemu::aligned_bits(rank / cudaemu::warp_lanes, size / cudaemu::warp_lanes)
+                                   : cudaemu::aligned_bits(rank % cudaemu::warp_lanes, size);
   return {{is_wide ? thread_group::Level::warps : thread_group::Level::lanes, members, rank % size, size},
           unsigned(parent.rank) / size, (unsigned(parent.count) + size - 1) / size};
 }
@@ -165,7 +165,7 @@ class thread_block_tile<Size, void> : public coalesced_group {
   CUDAEMU_INLINE static unsigned thread_rank() { return cudaemu::thread_rank() % Size; }
   template <class T>
   CUDAEMU_INLINE T shfl_xor(T value, unsigned bits) const {
-    if (Size > cudaemu::WARP) return shfl(value, rank ^ bits);
+    if (Size > cudaemu::warp_lanes) return shfl(value, rank ^ bits);
     return cudaemu::shuffled(members, value, cudaemu::Shuffle::butterfly, bits, Size);
   }
 };
@@ -208,13 +208,13 @@ CUDAEMU_INLINE auto thread_rank(const Group& group) { return group.thread_rank()
 template <class Group>
 CUDAEMU_INLINE auto group_size(const Group& group) { return group.size(); }
 
-template <class Group, class F, class... Arguments>
-CUDAEMU_INLINE void invoke_one(const Group& group, F&& function, Arguments&&... arguments) {
+template <class Group, class Function, class... Arguments>
+CUDAEMU_INLINE void invoke_one(const Group& group, Function&& function, Arguments&&... arguments) {
   if (group.thread_rank() == 0) function(std::forward<Arguments>(arguments)...);
 }
 
-template <class Group, class F, class... Arguments>
-CUDAEMU_INLINE auto invoke_one_broadcast(const Group& group, F&& function, Arguments&&... arguments) {
+template <class Group, class Function, class... Arguments>
+CUDAEMU_INLINE auto invoke_one_broadcast(const Group& group, Function&& function, Arguments&&... arguments) {
   std::decay_t<decltype(function(std::forward<Arguments>(arguments)...))> result{};
   if (group.thread_rank() == 0) result = function(std::forward<Arguments>(arguments)...);
   return group.shfl(result, 0);
@@ -230,8 +230,8 @@ CUDAEMU_OPERATOR(less, b < a ? b : a)
 CUDAEMU_OPERATOR(greater, a < b ? b : a)
 CUDAEMU_OPERATOR(bit_and, a & b) CUDAEMU_OPERATOR(bit_or, a | b) CUDAEMU_OPERATOR(bit_xor, a ^ b)
 
-template <class T, class F = plus<T>>
-CUDAEMU_INLINE auto inclusive_scan(const coalesced_group& group, T value, F combine = {}) {
+template <class T, class Function = plus<T>>
+CUDAEMU_INLINE auto inclusive_scan(const coalesced_group& group, T value, Function combine = {}) {
   std::decay_t<decltype(combine(value, value))> result = value;
   for (unsigned step = 1; step < group.size(); step *= 2) {
     auto earlier = group.shfl_up(result, step);
@@ -240,25 +240,25 @@ CUDAEMU_INLINE auto inclusive_scan(const coalesced_group& group, T value, F comb
   return result;
 }
 
-template <class T, class F = plus<T>>
-CUDAEMU_INLINE auto exclusive_scan(const coalesced_group& group, T value, F combine = {}) {
+template <class T, class Function = plus<T>>
+CUDAEMU_INLINE auto exclusive_scan(const coalesced_group& group, T value, Function combine = {}) {
   auto result = group.shfl_up(inclusive_scan(group, value, combine), 1);
   return group.thread_rank() ? result : decltype(result){};
 }
 
-template <class T, class F>
-CUDAEMU_INLINE auto reduce(const coalesced_group& group, T value, F combine) {
+template <class T, class Function>
+CUDAEMU_INLINE auto reduce(const coalesced_group& group, T value, Function combine) {
   return group.shfl(inclusive_scan(group, value, combine), group.size() - 1);
 }
 
-template <unsigned Size, class T, class F>
-CUDAEMU_INLINE auto reduce(const thread_block_tile<Size>& tile, T value, F combine) {
-  constexpr unsigned LANES = Size < cudaemu::WARP ? Size : cudaemu::WARP;
-  const unsigned mask = Size > LANES ? cudaemu::ALL_LANES : tile.members;
+template <unsigned Size, class T, class Function>
+CUDAEMU_INLINE auto reduce(const thread_block_tile<Size>& tile, T value, Function combine) {
+  constexpr unsigned lanes = Size < cudaemu::warp_lanes ? Size : cudaemu::warp_lanes;
+  const unsigned mask = Size > lanes ? cudaemu::all_lanes : tile.members;
   std::decay_t<decltype(combine(value, value))> result = value;
-  for (unsigned bits = LANES / 2; bits; bits /= 2)
+  for (unsigned bits = lanes / 2; bits; bits /= 2)
     result = combine(result, cudaemu::shuffled(mask, result, cudaemu::Shuffle::butterfly, bits));
-  for (unsigned bits = Size / 2; bits >= LANES; bits /= 2) result = combine(result, tile.shfl_xor(result, bits));
+  for (unsigned bits = Size / 2; bits >= lanes; bits /= 2) result = combine(result, tile.shfl_xor(result, bits));
   return result;
 }
 

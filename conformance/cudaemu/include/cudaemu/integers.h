@@ -76,10 +76,10 @@ CUDAEMU_DOT(int, std::int8_t, char4) CUDAEMU_DOT(unsigned, std::uint8_t, uchar4)
 #define CUDAEMU_PARTS(name, Part, formula)                                          \
   template <class = void>                                                           \
   unsigned name(unsigned x, unsigned y) {                                           \
-    constexpr int BITS = 8 * sizeof(Part), most = (1 << (BITS - std::is_signed_v<Part>)) - 1; \
+    constexpr int bits = 8 * sizeof(Part), most = (1 << (bits - std::is_signed_v<Part>)) - 1; \
     constexpr int least = Part(~most);                                              \
     unsigned result = 0;                                                            \
-    for (int shift = 0; shift < 32; shift += BITS) {                                \
+    for (int shift = 0; shift < 32; shift += bits) {                                \
       const int a = Part(x >> shift), b = Part(y >> shift);                         \
       result |= unsigned(std::make_unsigned_t<Part>(formula)) << shift;             \
     }                                                                               \

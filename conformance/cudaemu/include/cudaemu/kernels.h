@@ -4,7 +4,7 @@
 #pragma GCC visibility push(hidden)
 inline uint3 threadIdx, blockIdx;
 inline dim3 blockDim, gridDim;
-constexpr int warpSize = cudaemu::WARP;
+constexpr int warpSize = cudaemu::warp_lanes;
 
 namespace cudaemu {
 
@@ -28,9 +28,9 @@ struct Parameters<void(Types...)> {
 
 // Its arguments are those of __launch_bounds__.
 template <class Signature>
-constexpr Kernel describe(unsigned most_threads = MAX_BLOCK, unsigned = 0, unsigned = 0) {
+constexpr Kernel describe(unsigned most_threads = max_block, unsigned = 0, unsigned = 0) {
   return {&module, Parameters<Signature>::call, Parameters<Signature>::sizes,
-          most_threads && most_threads < MAX_BLOCK ? most_threads : MAX_BLOCK};
+          most_threads && most_threads < max_block ? most_threads : max_block};
 }
 
 // Each thread gets its own copy of the bytes of the arguments, which `Body` has captured.
@@ -65,6 +65,10 @@ using Unbounded = std::conditional_t<std::is_array_v<T>, std::remove_extent_t<T>
 template <class T>
 CUDAEMU_INLINE Unbounded<T>& extern_shared(const char*) noexcept {
   return *static_cast<Unbounded<T>*>(dynamic_shared());
+}
+
+CUDAEMU_INLINE constexpr void returns() noexcept {
+  if (!__builtin_is_constant_evaluated()) note_return();
 }
 
 template <class To, class From>

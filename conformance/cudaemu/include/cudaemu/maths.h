@@ -3,9 +3,9 @@
 #pragma once
 #include <fenv.h>
 
-#define CUDAEMU_MIN_MAX(Result, A, B) \
-  constexpr Result min(A a, B b) { return b < a ? b : a; } \
-  constexpr Result max(A a, B b) { return a < b ? b : a; }
+#define CUDAEMU_MIN_MAX(Result, First, Second) \
+  constexpr Result min(First a, Second b) { return b < a ? b : a; } \
+  constexpr Result max(First a, Second b) { return a < b ? b : a; }
 #define CUDAEMU_SIGNS(T)                                                         \
   CUDAEMU_MIN_MAX(T, T, T) CUDAEMU_MIN_MAX(unsigned T, unsigned T, unsigned T)   \
   CUDAEMU_MIN_MAX(unsigned T, T, unsigned T) CUDAEMU_MIN_MAX(unsigned T, unsigned T, T)
@@ -28,8 +28,8 @@ inline double sine_of_half_turns(double x, int turn) {
 }
 
 // Where a function that rises through [low, high] has this value.
-template <class F>
-double solve(F function, double value, double low, double high) {
+template <class Function>
+double solve(Function function, double value, double low, double high) {
   for (double middle; middle = low / 2 + high / 2, low < middle && middle < high;)
     (function(middle) < value ? low : high) = middle;
   return high;
@@ -50,8 +50,8 @@ inline double scaled_erfc(long double x) {
 }
 
 // `formula` gets its operands only once the mode is set.
-template <class T, class F, class... Operands>
-T rounded(int mode, F formula, volatile Operands... operands) {
+template <class T, class Function, class... Operands>
+T rounded(int mode, Function formula, volatile Operands... operands) {
   fesetround(mode);
   const volatile T result = formula(operands...);
   fesetround(FE_TONEAREST);
@@ -74,10 +74,10 @@ inline float fma_rounded_to_odd(double a, double b, double c) {
 // As PTX's cvt: a NaN gives 0, or the sign bit alone for 64 bits, and the rest saturates.
 template <class Integer>
 Integer saturated(long double whole) {
-  constexpr int BITS = 8 * sizeof(Integer);
-  constexpr Integer MOST = Integer(~0ull >> (64 - BITS + std::is_signed_v<Integer>)), LEAST = ~MOST;
-  if (whole != whole) return BITS == 64 ? Integer(1ull << 63) : 0;
-  return whole >= MOST ? MOST : whole <= LEAST ? LEAST : Integer(whole);
+  constexpr int bits = 8 * sizeof(Integer);
+  constexpr Integer most = Integer(~0ull >> (64 - bits + std::is_signed_v<Integer>)), least = ~most;
+  if (whole != whole) return bits == 64 ? Integer(1ull << 63) : 0;
+  return whole >= most ? most : whole <= least ? least : Integer(whole);
 }
 
 }  // namespace cudaemu
@@ -114,8 +114,8 @@ template <class T>
 CUDAEMU_INLINE void cudaemu_sincos(std::common_type_t<T> x, T* sine, T* cosine) {
   *sine = sin(x), *cosine = cos(x);
 }
-#define sincosf cudaemu_sincos
-#define sincos cudaemu_sincos
+#define sincosf(...) cudaemu_sincos(__VA_ARGS__)
+#define sincos(...) cudaemu_sincos(__VA_ARGS__)
 
 // The C library declares these names, and exports none of them.
 #define __expf cudaemu_expf

@@ -10,7 +10,7 @@ CUDAEMU_INLINE int __syncthreads_count_at(int place, int vote) { return cudaemu:
 CUDAEMU_INLINE int __syncthreads_or_at(int place, int vote) { return cudaemu::sync_block(place, vote) > 0; }
 CUDAEMU_INLINE int __syncthreads_and_at(int place, int vote) { return !cudaemu::sync_block(place, !vote); }
 
-CUDAEMU_INLINE void __syncwarp(unsigned mask = cudaemu::ALL_LANES) { cudaemu::sync_lanes(mask); }
+CUDAEMU_INLINE void __syncwarp(unsigned mask = cudaemu::all_lanes) { cudaemu::sync_lanes(mask); }
 CUDAEMU_INLINE unsigned __activemask() { return cudaemu::converged_lanes(); }
 CUDAEMU_INLINE void __threadfence() { cudaemu::fence(); }
 CUDAEMU_INLINE void __threadfence_block() { cudaemu::fence(); }
@@ -26,8 +26,8 @@ CUDAEMU_INLINE Word word_of(T value) {
 }
 
 // Passes a value of any type through `exchange`, a word at a time.
-template <class T, class F>
-CUDAEMU_INLINE T by_words(T value, F exchange) {
+template <class T, class Function>
+CUDAEMU_INLINE T by_words(T value, Function exchange) {
   if constexpr (sizeof(T) == sizeof(unsigned) && std::is_arithmetic_v<T>) {
     return bits_as<T>(unsigned(exchange(bits_as<unsigned>(value))));
   } else {
@@ -40,14 +40,14 @@ CUDAEMU_INLINE T by_words(T value, F exchange) {
 }
 
 template <class T>
-CUDAEMU_INLINE T shuffled(unsigned mask, T value, Shuffle mode, unsigned operand, unsigned width = WARP) {
+CUDAEMU_INLINE T shuffled(unsigned mask, T value, Shuffle mode, unsigned operand, unsigned width = warp_lanes) {
   return by_words(value, [=](Word word) __attribute__((always_inline)) {
     return shuffle(mask, word, mode, operand, width);
   });
 }
 
-template <class T, class F>
-CUDAEMU_INLINE T reduce_lanes(unsigned mask, T value, F combine) {
+template <class T, class Function>
+CUDAEMU_INLINE T reduce_lanes(unsigned mask, T value, Function combine) {
   match(mask, Word(value), 0);
   unsigned left = partners();
   T result = T(offer_of(__builtin_ctz(left)));
@@ -59,7 +59,7 @@ CUDAEMU_INLINE T reduce_lanes(unsigned mask, T value, F combine) {
 
 // Overloads as in CUDA, since callers rely on their conversions. halves.h adds its own.
 #define CUDAEMU_SHUFFLE(T, name, mode)                                                          \
-  CUDAEMU_LAZY T name(unsigned mask, T value, unsigned operand, int width = cudaemu::WARP) { \
+  CUDAEMU_LAZY T name(unsigned mask, T value, unsigned operand, int width = cudaemu::warp_lanes) { \
     return cudaemu::shuffled(mask, value, cudaemu::Shuffle::mode, operand, width);             \
   }
 #define CUDAEMU_SHUFFLES(T)                  \

@@ -59,6 +59,9 @@ __global__ void faulty(int which, float* data, float* fresh, float* host, int on
     case 35: got = *data; break;  // through a null pointer
     case 36: data = static_cast<float*>(malloc(4)); *data = 1; break;  // lacks malloc and new in a kernel
     case 37: faulty<<<1, 1>>>(0, data, fresh, host, one); break;  // lacks launches from a kernel
+    case 42: if (t < 40) __syncthreads(); break;  // waits here for thread (40, 0, 0), which went round it
+    case 43: memcpy(fresh, data, 256 + one); break;  // read 257 bytes out of bounds
+    case 44: reinterpret_cast<float4&>(values[one]) = reinterpret_cast<float4&>(data[0]); break;  // misaligned
   }
   if (got == 12345) *fresh = got;
 }

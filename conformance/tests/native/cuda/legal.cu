@@ -1,4 +1,8 @@
 // Legal CUDA, each kernel checking its own results. nvcc builds it too, for sm_80 or newer.
+#define WARP 32  // and other names that programs give to macros
+#define THREADS 64
+#define BITS 8
+
 #include <cooperative_groups.h>
 #include <cooperative_groups/memcpy_async.h>
 #include <cooperative_groups/reduce.h>
@@ -10,6 +14,7 @@
 #include <mma.h>
 
 #include <cub/cub.cuh>
+#include <cuda/atomic>
 
 #include "expect.cuh"
 
@@ -108,7 +113,11 @@ __device__ T rotated(T value) {
 __global__ void shared_memory(int last) {
   extern __shared__ __align__(16) unsigned char bytes[];
   __shared__ volatile int flag;
-  __shared__ float matrix[2][32];
+  __shared__ float matrix[2][32], cleared[2][25], copied[25];
+  if (!threadIdx.x) {
+    memset(cleared[0], 0, sizeof cleared[0]), memset(cleared[1], 0, last < 0 ? 4 : 100);
+    memcpy(copied, cleared[1], sizeof copied);
+  }
   const int t = threadIdx.x, next = (t + 1) % 64;
   EXPECT(rotated<char, 64>(t) == next && rotated<double, 64>(t) == next);
   EXPECT(__half2float(rotated<__half, 64>(__float2half(t))) == next);
@@ -119,10 +128,11 @@ __global__ void shared_memory(int last) {
   __syncthreads();
   EXPECT(reinterpret_cast<float*>(bytes)[last - next] == next + blockIdx.x);
   EXPECT((&matrix[0][0])[next] == next && reinterpret_cast<float4*>(matrix)[t / 4].y == t / 4 * 4 + 1);
+  EXPECT(cleared[t % 2][t % 25] == 0 && copied[t % 25] == 0);
   EXPECT(__syncthreads_count(t < 5) == 5 && __syncthreads_or(t == 63) && !__syncthreads_and(t));
 }
 
-__global__ void early_returns() {
+__device__ void returns_early() {
   __shared__ int values[100];
   values[threadIdx.x] = threadIdx.x;
   __syncthreads();
@@ -132,6 +142,16 @@ __global__ void early_returns() {
   values[threadIdx.x] += mirrored;
   __syncthreads();
   EXPECT(values[39 - threadIdx.x] == 39 && __popc(__ballot_sync(ALL, 1)) == (threadIdx.x < 32 ? 32 : 8));
+}
+
+template <int N>
+__global__ void early_returns(std::enable_if_t<N == 1>* = nullptr) {
+  __shared__ int rows[2][4];
+  float own[4] = {1, 2, 3, 4};
+  const int* unused = rows[threadIdx.x];  // out of bounds, and never followed
+  EXPECT(own[threadIdx.x % 4] == threadIdx.x % 4 + 1 && unused);
+  if (threadIdx.x >= 100) return EXPECT(true);
+  returns_early();
 }
 
 __global__ void warp_synchronous() {
@@ -200,6 +220,8 @@ __global__ void atomics(Totals* totals) {
   __syncthreads();
   atomicAdd(&counts[t % 4], 1);
   float_max(&most, t);
+  cuda::atomic_ref<int, cuda::thread_scope_block>(counts[t % 4]).fetch_add(2);
+  cuda::atomic_ref<float, cuda::thread_scope_block>(most).fetch_max(t);
   while (atomicCAS(&lock, 0, 1)) {}
   __threadfence_block();
   *(volatile int*)&guarded += 1;
@@ -210,7 +232,7 @@ __global__ void atomics(Totals* totals) {
   atomicAdd(&totals->halves, __floats2half2_rn(1, 2));
   __threadfence();
   __syncthreads();
-  EXPECT(counts[t % 4] == 16 && most == 63 && guarded == 64);
+  EXPECT(counts[t % 4] == 48 && most == 63 && guarded == 64);
   if (!t) is_last = atomicAdd(&totals->done, 1) == gridDim.x - 1;
   __syncthreads();
   if (!is_last) return;
@@ -405,7 +427,7 @@ void runtime_calls() {
   EXPECT_HOST(cudaFuncSetAttribute(bounded, cudaFuncAttributeMaxDynamicSharedMemorySize, 228 * 1024) && refused());
   EXPECT_HOST(cudaMalloc(&copied, size_t(1) << 50) == cudaErrorMemoryAllocation && refused());
 
-  RUN(early_returns, 2, 100);
+  RUN(early_returns<1>, 2, 110);
   shared_memory<<<3, 64, 256>>>(63);
   cudaFuncSetAttribute(shared_memory, cudaFuncAttributeMaxDynamicSharedMemorySize, 90000);
   shared_memory<<<3, 64, 90000>>>(90000 / 4 - 1);

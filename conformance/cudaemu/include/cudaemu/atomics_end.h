@@ -1,0 +1,10 @@
+#undef __atomic_load
+#undef __atomic_store
+#undef __atomic_exchange
+#undef __atomic_compare_exchange
+#undef __atomic_fetch_add
+#undef __atomic_fetch_sub
+#undef __atomic_fetch_and
+#undef __atomic_fetch_or
+#undef __atomic_fetch_xor
+#undef __atomic_thread_fence
