@@ -114,6 +114,7 @@ class Compiler:
         folders = ",".join(json.dumps(each, ensure_ascii=False) for each in self._libraries)
         flags = [
             *("-O2", "-fvisibility=hidden", "-fno-semantic-interposition", "-fno-strict-aliasing"),
+            "-fno-optimize-sibling-calls",  # a hook passes its own frame on
             *(f"-DHEADER_FOLDERS={folders}", f"-I{INCLUDE}", *self._nvidia, *self._runtime_flags),
             *("-shared", "-Wl,-Bsymbolic", str(_RUNTIME / "runtime.cpp"), "-o", "runtime.so"),
         ]

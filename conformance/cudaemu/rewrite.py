@@ -16,7 +16,6 @@ _OURS = f'\n# 1 "{INCLUDE}/cudaemu/rewritten" 1\n'
 """What follows is in no file of the user's, so gcov counts none of its branches there."""
 _NOT_NAMES = {"if", "while", "for", "switch", "else", "do", "return", "constexpr"}
 _ATTRIBUTES = {"__attribute__", "__launch_bounds__", "alignas", "noexcept", "decltype"}
-_INLINE = ("inline", "__inline__", "__inline")
 _ASM = ("asm", "__asm__", "__asm")
 
 
@@ -60,7 +59,6 @@ class _Rewriter:
             "__global__": self._kernel,
             "__shared__": self._shared,
             "__launch_bounds__": lambda at: self._erase(range(at, self.words.partner(at + 1) + 1)),
-            "__inline__": self._forceinline,
             "__noinline__": self._noinline,
             "return": self._return,
             "{": self.scopes.append,
@@ -205,12 +203,6 @@ class _Rewriter:
         if self.words[at + 1] == ";" or self.kernel_body in self.scopes:
             self.written[at] = "{ ::cudaemu::returns(); return"
             self.written[self.words.find(at, ";")] += " }"
-
-    def _forceinline(self, at: int) -> None:
-        """nvcc lets `inline` be said twice."""
-        start, end = self._declaration_start(at), self.words.find(at, "(", ";", "{")
-        if any(self.written[i] in _INLINE for i in range(start, end) if i != at):
-            self._erase([at])
 
     def _noinline(self, at: int) -> None:
         if self.words[at - 1] not in ("(", ",", "::"):

@@ -9,7 +9,7 @@ import pytest
 
 from native import emulation_cache, judged, only_clauses, opconform
 from opconform.cli.commands.init import examples
-from opconform.judging import properties
+from opconform.judging import budget
 from opconform.ports.cuda_source import CudaOptions, build_emulated
 
 pytest.importorskip("cuda.pathfinder")
@@ -128,7 +128,7 @@ def test_a_clause_on_large_sizes_ends_once_the_emulation_has_worked_long_enough(
     folder, monkeypatch, profile, calls
 ):
     monkeypatch.chdir(folder)
-    monkeypatch.setattr(properties, "_MOST_STEPS", 1000)
+    monkeypatch.setattr(budget, "STEPS", 1000)
     only_clauses(monkeypatch, "wide_rows")
     chosen = "--op=add_row_bias_inplace", "--dtype=fp32", f"--profile={profile}"
     (result,) = judged("run", "--port", "port.cu", *OPTIONS, *chosen).results

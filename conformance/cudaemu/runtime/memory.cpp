@@ -14,9 +14,9 @@ const char* verb(Use use) {
 }
 
 void out_of_bounds(Address address, size_t size, Use use, Address begin, size_t length,
-                   const std::string& name) {
+                   const char* name) {
   fault(text("%s %zu bytes out of bounds, at byte %td of %s, which has %zu bytes", verb(use), size,
-             std::ptrdiff_t(address - begin), name.c_str(), length));
+             std::ptrdiff_t(address - begin), name, length));
 }
 
 // `written` has a flag for each byte. It returns whether none was set. A load that has some written
@@ -121,7 +121,7 @@ static Span segment_at(Address address) {
   // An allocation's neighbours are the host's.
   if (nearest != ranges.end() &&
       nearest->distance(address) < (nearest->owner == Owner::caller ? NEAR : GAP))
-    out_of_bounds(address, size, use, nearest->begin, nearest->size, nearest->description());
+    out_of_bounds(address, size, use, nearest->begin, nearest->size, nearest->description().c_str());
   fault(text("%s %zu bytes %s: that is the host's memory, or freed, or far out of bounds",
              verb(use), size, address < GAP ? "through a null pointer" : "outside device memory"));
 }
@@ -140,13 +140,18 @@ static Span segment_at(Address address) {
   return span;
 }
 
+[[noreturn, gnu::noinline]] static void never_written(Use use, Address address, size_t size) {
+  const Range& range = *range_holding(address, size);
+  never_written(use, address - range.begin, range.description());
+}
+
 HOT void access_global(Address address, size_t size, Use use) {
   const Span* span = recent;
   while (span != recent + RECENT && !span->holds(address, size)) ++span;
   if (span == recent + RECENT) span = &find_span(address, size, use);
   const size_t offset = address - span->begin;
   if (span->written && mark_written(span->written + offset, size) && needs_value(use))
-    never_written(use, offset, range_holding(address, size)->description());
+    never_written(use, address, size);
 }
 
 [[gnu::noinline]] static void access_from_host(Address address, Use use) {

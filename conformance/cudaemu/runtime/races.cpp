@@ -22,13 +22,19 @@ struct Cell {
 // The last accesses to one variable by one block. Those before the block's start do not count.
 struct History {
   std::vector<Cell> cells;
+  // For each cell, the readers that need not be noted, since others stand for them: see `interval`.
+  std::vector<Time> settled;
   unsigned shift = 2;  // a cell stands for 2^shift bytes, the least that any access has needed
 
-  void cover(size_t bytes) { cells.resize(std::max(cells.size(), (bytes >> shift) + 1)); }
+  void cover(size_t bytes) {
+    cells.resize(std::max(cells.size(), (bytes >> shift) + 1));
+    settled.resize(cells.size());
+  }
 
   void split_cells() {
     cells.resize(2 * cells.size());
     for (size_t i = cells.size(); i--;) cells[i] = cells[i / 2];
+    settled.assign(cells.size(), 0);
     --shift;
   }
 };
@@ -44,9 +50,24 @@ struct Logged {
   char before[16];
 };
 
+// A load that matters only if a store has followed it.
+struct Watched {
+  const char* address;
+  const void* caller;
+  unsigned size;
+  char before[16];
+};
+
 constexpr size_t LOG_SIZE = 1 << 14;
 static Logged access_log[LOG_SIZE];
 static Logged* log_end = access_log;
+static Watched watch_list[LOG_SIZE];
+static Watched* watch_end = watch_list;
+static void log_store(const Watched& load);
+
+// Names the time since the block last met, or since a warp or its block did.
+HOT Time interval() { return block->met << 6; }
+HOT Time interval(const Warp& warp) { return std::max(block->met, warp.met) << 6 | (warp.number + 1); }
 
 HOT bool is_ordered(const Access& earlier) {
   if (earlier.time < block->met || earlier.thread == running) return true;
@@ -69,17 +90,23 @@ HOT bool is_ordered(const Access& earlier) {
            source_line(earlier.site.trace()) + ", with no " + barrier + " between them");
 }
 
+HOT bool differ(const char* a, const char* b, unsigned size) {
+  if (size == 4) return *reinterpret_cast<const std::uint32_t*>(a) != *reinterpret_cast<const std::uint32_t*>(b);
+  if (size == 2) return a[0] != b[0] || a[1] != b[1];
+  return std::memcmp(a, b, size);
+}
+
 // A GPU has one NaN where the host has many, and lanes that reduce to zero may differ in its sign.
 HOT bool changed(const Logged& entry, unsigned at, unsigned size) {
-  if (size != sizeof(float)) return std::memcmp(entry.before + at, entry.address + at, size);
+  if (size != sizeof(float)) return differ(entry.before + at, entry.address + at, size);
   float before, after;
   std::memcpy(&before, entry.before + at, size);
   std::memcpy(&after, entry.address + at, size);
-  if (!std::memcmp(&before, &after, size)) return false;
+  if (!differ(entry.before + at, entry.address + at, size)) return false;
   return before != after && (before == before || after == after);
 }
 
-HOT void note_read(const Logged& entry, Cell& cell) {
+HOT void note_read(const Logged& entry, Cell& cell, Time& settled) {
   const Access& write = cell.write;
   if (!is_ordered(write) && !write.changed_nothing && !is_polled(write.use))
     report_race(entry, Use::read, write);
@@ -87,9 +114,13 @@ HOT void note_read(const Logged& entry, Cell& cell) {
   auto& [last, other] = cell.reads;
   if (!is_ordered(last) && (last.thread->warp != running->warp || is_ordered(other))) other = last;
   last = {now, running, entry.site, Use::read, false};
+  // Any later write races with one of these two, if with any reader of their warp or of the block.
+  if (write.time < block->met && !is_ordered(other))
+    settled = other.thread->warp == running->warp ? interval(*running->warp) : interval();
 }
 
-HOT void note_write(const Logged& entry, Use use, Cell& cell, bool changes) {
+HOT void note_write(const Logged& entry, Use use, Cell& cell, Time& settled, bool changes) {
+  settled = 0;
   if (changes) {
     const bool both_atomic = use != Use::write && cell.write.use != Use::write;
     if (!both_atomic && !is_ordered(cell.write)) report_race(entry, use, cell.write);
@@ -103,30 +134,55 @@ template <class F>
 HOT void for_each_cell(const Logged& entry, F visit) {
   const unsigned shift = entry.history->shift;
   Cell* cell = &entry.history->cells[entry.offset >> shift];
-  for (unsigned at = 0; at < entry.size; at += 1 << shift) visit(*cell++, at, 1 << shift);
+  Time* settled = &entry.history->settled[entry.offset >> shift];
+  for (unsigned at = 0; at < entry.size; at += 1 << shift) visit(*cell++, *settled++, at, 1 << shift);
 }
 
 // Judges the log up to `end`, and keeps the rest.
 [[gnu::noinline]] static void judge_accesses(Logged* end) {
   bool unreported_stores = false;
   for (const Logged* entry = access_log; entry != end; ++entry)
-    for_each_cell(*entry, [&](Cell& cell, unsigned at, unsigned size) {
+    for_each_cell(*entry, [&](Cell& cell, Time& settled, unsigned at, unsigned size) {
       const bool changes = changed(*entry, at, size);
       if (entry->use != Use::read)
-        return note_write(*entry, entry->use, cell, changes || entry->first_write);
-      note_read(*entry, cell);
+        return note_write(*entry, entry->use, cell, settled, changes || entry->first_write);
+      note_read(*entry, cell, settled);
       unreported_stores |= changes;
     });
   for (const Logged* entry = access_log; unreported_stores && entry != end; ++entry)
-    for_each_cell(*entry, [&](Cell& cell, unsigned at, unsigned size) {
+    for_each_cell(*entry, [&](Cell& cell, Time& settled, unsigned at, unsigned size) {
       const bool noted = cell.write.thread == running && cell.write.time == now;
-      if (!noted && changed(*entry, at, size)) note_write(*entry, Use::write, cell, true);
+      if (!noted && changed(*entry, at, size)) note_write(*entry, Use::write, cell, settled, true);
     });
   running->warp->last_access = now;
   log_end = std::copy(end, log_end, access_log);
 }
 
+[[gnu::noinline]] static void judge_watched() {
+  for (const Watched* load = watch_list; load != watch_end; ++load)
+    if (differ(load->before, load->address, load->size)) log_store(*load);
+  watch_end = watch_list;
+  running->warp->last_access = now;
+}
+
+// Most loads of a tile are of what several threads have read since the last barrier.
+HOT bool watch_if_settled(const History& history, const char* address, size_t offset, size_t size,
+                          const void* frame) {
+  const unsigned shift = history.shift;
+  if (size > sizeof Watched::before || (offset | size) & ((1 << shift) - 1)) return false;
+  for (size_t at = offset; at < offset + size; at += 1 << shift) {
+    const Time settled = history.settled[at >> shift];
+    if (settled != interval() && settled != interval(*running->warp)) return false;
+  }
+  if (watch_end == watch_list + LOG_SIZE) return false;
+  Watched& load = *watch_end++;
+  load.address = address, load.caller = static_cast<void* const*>(frame)[1], load.size = size;
+  std::memcpy(load.before, address, size);
+  return true;
+}
+
 HOT void judge_accesses() {
+  if (watch_end != watch_list) judge_watched();
   if (log_end != access_log) judge_accesses(log_end);
 }
 

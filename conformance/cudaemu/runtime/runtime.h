@@ -131,7 +131,7 @@ inline bool is_polled(Use use) { return use == Use::polled_atomic || use == Use:
 inline bool needs_value(Use use) { return use != Use::write && use != Use::exchange; }
 const char* verb(Use use);
 [[noreturn]] void out_of_bounds(Address address, size_t size, Use use, Address begin, size_t length,
-                                const std::string& name);
+                                const char* name);
 void forget_recent_ranges();
 
 // shared.cpp

@@ -115,12 +115,22 @@ HOT bool in_shared_memory(Address address) {
 
 bool is_shared(const void* address) noexcept { return in_shared_memory(Address(address)); }
 
-HOT void access_shared(Address address, size_t size, Use use, const void* frame) {
-  const size_t slot = (address - Address(shared_memory)) / STRIDE;
-  Variable& variable = *variables[std::min(slot, variable_count - 1)];
-  const size_t offset = address - Address(variable.begin);
-  if (!Span{Address(variable.begin), variable.size, nullptr}.holds(address, size))
-    out_of_bounds(address, size, use, Address(variable.begin), variable.size, variable.name);
+HOT Variable& variable_near(Address address) {
+  return *variables[std::min((address - Address(shared_memory)) / STRIDE, variable_count - 1)];
+}
+
+// It goes into the log as the load that it was, so that a store that was reported comes first.
+static void log_store(const Watched& load) {
+  const Variable& variable = variable_near(Address(load.address));
+  log_access(variable.present->history, variable.name, load.address, load.address - variable.begin,
+             load.size, Use::read, false, {load.caller});
+  std::memcpy(log_end[-1].before, load.before, load.size);
+}
+
+template <size_t known_size>
+[[gnu::noinline]] void log_shared(Variable& variable, size_t offset, size_t any_size, Use use,
+                                  const void* frame) {
+  const size_t size = known_size ? known_size : any_size;
   if (variable.present_for != block->started) bring_in(variable);
   Instance& own = *variable.present;
   const bool is_first = mark_written(&own.written[offset], size);
@@ -128,6 +138,17 @@ HOT void access_shared(Address address, size_t size, Use use, const void* frame)
     never_written(use, offset, variable.name + std::string(" in this block"));
   log_access(own.history, variable.name, variable.begin + offset, offset, size, use, is_first,
              site_of(frame, stack));
+}
+
+HOT void access_shared(Address address, size_t size, Use use, const void* frame) {
+  Variable& variable = variable_near(address);
+  const size_t offset = address - Address(variable.begin);
+  if (!Span{Address(variable.begin), variable.size, nullptr}.holds(address, size))
+    out_of_bounds(address, size, use, Address(variable.begin), variable.size, variable.name);
+  if (use == Use::read && variable.present_for == block->started &&
+      watch_if_settled(variable.present->history, variable.begin + offset, offset, size, frame))
+    return;
+  (size == 4 ? log_shared<4> : log_shared<0>)(variable, offset, size, use, frame);
 }
 
 }  // namespace cudaemu

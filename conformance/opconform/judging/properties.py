@@ -18,6 +18,7 @@ from opconform.inputs.calls import calls
 from opconform.inputs.choices import Seeder
 from opconform.inputs.draw import Draw, known_call
 from opconform.inputs.limits import Limits
+from opconform.judging.budget import Budget
 from opconform.judging.oracle import Outputs, judge
 from opconform.spec import Call, Clause, Dtypes, Shape, label
 
@@ -46,8 +47,6 @@ _SWEEP = 50
 _MOST_COST_IF_SLOW, _MOST_COST_IF_EMULATED = 2**17, 2**21
 _MOST_ROWS_IF_EMULATED = 2**13
 """Each may take a whole block of threads."""
-_MOST_STEPS = 3 * 10**8
-"""Of the emulation, in a clause on large sizes: a few seconds."""
 _MODEL_VARIANTS = 2
 
 
@@ -154,24 +153,36 @@ class Property:
             return False
         return not case.large or width <= widest or (self.clause.narrowable and len(op.axes) > 1)
 
+    def _cost(self, case: Case) -> float:
+        op = self.clause.op
+        return op.cost(dict(zip(op.axes, case.shape, strict=True)))
+
     def _takes_long(self, case: Case) -> bool:
-        clause = self.clause
-        cost = clause.op.cost(dict(zip(clause.op.axes, case.shape, strict=True)))
+        clause, cost = self.clause, self._cost(case)
         if not self.emulated:
             return case.large or (cost > _MOST_COST_IF_SLOW and not clause.dense)
         if case.large:
             costly = cost > _MOST_COST_IF_EMULATED or case.shape[0] > _MOST_ROWS_IF_EMULATED
-            return costly and not self._on_large_sizes
+            return costly and clause.shapes is not shapes.none  # or it would make no call
         return cost > _MOST_COST_IF_EMULATED and not clause.dense
 
-    @property
-    def _on_large_sizes(self) -> bool:
-        return self.clause.shapes is shapes.none
+    @functools.cached_property
+    def _budget(self) -> Budget:
+        return Budget(self.clause.name)
 
-    def spared_after(self, calls: int, steps: int) -> int:
-        """How many listed calls to leave out, once so many have taken the emulation these steps."""
-        enough = steps > _MOST_STEPS and self._on_large_sizes and not self.has_large_shapes
-        return len(self.listed) - calls if enough else 0
+    def spend(self, calls: int, steps: int) -> None:
+        """Notes the emulation's work in the first calls, which may leave later ones out."""
+        if not self.has_large_shapes:
+            self._budget.spend(math.ceil(calls / self.clause.repeats), steps)
+
+    def _within_budget(self) -> Iterator[Case]:
+        made = 0
+        for case in self._listed[0]:
+            limited = self.emulated and not self.has_large_shapes
+            asked_for = case.shape in self.own_shapes
+            if not limited or asked_for or self._budget.allows(made, self._cost(case)):
+                made += 1
+                yield case
 
     def _known_width(self, case: Case) -> int:
         op = self.clause.op
@@ -183,12 +194,12 @@ class Property:
     @property
     def listed(self) -> list[Case]:
         """The cases that every run has, small ones first."""
-        return self._listed[0]
+        return list(self._within_budget()) if self.emulated else self._listed[0]
 
     @property
     def left_out(self) -> int:
         """How many listed cases the port is spared."""
-        return self._listed[1]
+        return self._listed[1] + len(self._listed[0]) - len(self.listed)
 
     @property
     def cut_down(self) -> int:
@@ -246,7 +257,7 @@ class Property:
             return scores[number]
 
         with contextlib.suppress(Stop):
-            for call in map(self.call, self.listed):
+            for call in map(self.call, self._within_budget()):
                 for _ in range(self.clause.repeats):
                     check(call)
             if self.examples:

@@ -47,8 +47,6 @@ class Trial:
     calls: int = 0
     steps: int = 0
     """The emulation's."""
-    spared: int = 0
-    """Listed calls that were not made, since the emulation had worked long enough."""
     failure: Failure | None = None
     """The one that stopped them, or else the first."""
     unjudged: Unjudged = field(default_factory=Unjudged)
@@ -218,8 +216,8 @@ class Runner:
                 if drawn:
                     trial.failure.scores = scores.copy()
             trial.steps += outcome.steps
-            trial.spared = prop.spared_after(trial.calls, trial.steps)
-            if stop or trial.spared:
+            prop.spend(trial.calls, trial.steps)
+            if stop:
                 raise Stop
             return None if violation else outcome.outputs
 
@@ -299,9 +297,8 @@ def hung_reason(hung: set[str]) -> str:
 def _what_was_left_out(prop: Property, trial: Trial, aligned: bool) -> str:
     unjudged = trial.unjudged.note(trial.calls)
     drawn = trial.calls > len(prop.listed) * prop.clause.repeats
-    left_out = prop.left_out + trial.spared
     notes = {
-        f"{left_out} of its inputs are {_why_left_out(prop)}": left_out,
+        f"{prop.left_out} of its inputs are {_why_left_out(prop)}": prop.left_out,
         f"{prop.cut_down} of its inputs were cut down to the port's LIMITS": prop.cut_down,
         "Hypothesis found no shape within the port's LIMITS": prop.examples and not drawn,
         unjudged: unjudged,

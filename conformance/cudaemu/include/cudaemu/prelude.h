@@ -29,15 +29,17 @@
 // rewrite.py acts on these words.
 #undef __global__
 #undef __shared__
-#undef __forceinline__
 #undef __launch_bounds__
 #undef __maxnreg__
 #undef __cluster_dims__
 #define __global__ __global__
 #define __shared__ __shared__
-#define __forceinline__ __inline__
 #define __launch_bounds__(...) __launch_bounds__(__VA_ARGS__)
 #define __maxnreg__(count)
+
+// gcov counts no calls of a function that is always inlined.
+#undef __forceinline__
+#define __forceinline__ inline
 
 #define __builtin_assume(condition) ((void)0)
 

@@ -62,6 +62,10 @@ __global__ void faulty(int which, float* data, float* fresh, float* host, int on
     case 42: if (t < 40) __syncthreads(); break;  // waits here for thread (40, 0, 0), which went round it
     case 43: memcpy(fresh, data, 256 + one); break;  // read 257 bytes out of bounds
     case 44: reinterpret_cast<float4&>(values[one]) = reinterpret_cast<float4&>(data[0]); break;  // misaligned
+    case 45: got = total; if (t == 63) total = got + 1; break;  // thread (63, 0, 0) of block (0, 0, 0) wrote byte 0 of total
+    case 46: got = total; __syncwarp(); if (t == 0) total = 1; break;  // thread (32, 0, 0) of block (0, 0, 0) read byte 0 of total
+    case 47: got = values[t / 32]; if (t == 31) values[0] = 9; break;  // thread (31, 0, 0) of block (0, 0, 0) wrote byte 0 of values
+    case 48: got = total; __syncwarp(); if (t == 32) total = 1; break;  // thread (32, 0, 0) of block (0, 0, 0) wrote byte 0 of total
   }
   if (got == 12345) *fresh = got;
 }

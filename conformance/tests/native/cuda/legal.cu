@@ -46,7 +46,7 @@ __global__ void special() { EXPECT(false); }
 template <>
 __global__ void special<Pair<int, Pair<int, int>>>() { EXPECT(true); }
 __device__ __noinline__ int never_inlined() { return 1; }
-__device__ inline __forceinline__ int always_inlined() { asm volatile("" ::: "memory"); return 1; }
+__device__ __forceinline__ int always_inlined() { asm volatile("" ::: "memory"); return 1; }
 __device__ inline int unused_ptx() { int lane; asm("mov.u32 %0, %%laneid;" : "=r"(lane)); return lane; }
 
 struct Large { double values[100]; char tail; };
