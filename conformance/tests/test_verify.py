@@ -69,6 +69,10 @@ def unstable(x):
     return x.exp() / x.exp().sum(-1, keepdim=True)
 
 
+def partial_maximum(columns, x):
+    return unstable(x - x[:, columns].amax(-1, keepdim=True))
+
+
 def online(x):
     """It gives NaN for a row whose first tile is masked."""
     first = x[:, :8].amax(-1, keepdim=True)
@@ -87,6 +91,9 @@ def one_pass(x):
     [
         ("example", torch.zeros_like, softmax),
         ("scaled", unstable, softmax),
+        ("outliers", partial(partial_maximum, slice(32)), softmax),
+        ("outliers", partial(partial_maximum, slice(1, None)), softmax),
+        ("outliers", lambda x: partial_maximum(slice(4), x.T).T, lambda x: x.softmax(0)),
         ("masked", online, softmax),
         ("offset", one_pass, lambda x: functional.layer_norm(x, x.shape[1:])),
         ("tied", lambda x: 39 - x.flip(-1).argmax(-1), lambda x: x.argmax(-1)),

@@ -97,6 +97,7 @@ FORWARD = {
     "counts": (lambda x: ((x > 1).any(1), ~(x > -2).all(0) & (x[0] > 0), (x > 0).sum(1)), X),
     "classes": (lambda x: (x.isnan(), x.isinf(), x.nan_to_num(), x.argmin(), x.median(1)[0]), X),
     "running": (lambda s: (s.cumprod(1)[:, :6], s.cummax(1)[0], s.cummin(0)[0]), SHARE),
+    "running logsumexp": (lambda x: x[:, :9].logcumsumexp(1), X),
     "weighted loss": (lambda x, c, s: F.nll_loss(x, c, s[0], reduction="sum"), X, CLASS, SHARE),
     "scatter maxima": (
         lambda x, i: x.scatter_reduce(1, i, x, "amin", include_self=False),
@@ -207,6 +208,22 @@ def test_an_index_that_is_in_doubt_gives_no_verdict_on_what_it_reads():
         verify(lambda x: x[:1] * 9, reference, X, only="example")
 
 
+def test_a_pools_gradient_is_judged_beside_windows_whose_maximum_is_in_doubt():
+    def reference(x):
+        return F.max_pool1d((x * 0.01 + 1) * 3, 2)
+
+    def kernel(x):
+        return reference(x.float()).bfloat16()
+
+    assert_within_the_bound(kernel, reference, [(X * 4).bfloat16()], backward=True)
+
+
+def test_fused_attentions_gradients_pass_in_bf16():
+    reference, *heads = in_dtype(torch.bfloat16, DIFFERENTIABLE["attention"])
+    assert_within_the_bound(reference, reference, heads, backward=True)
+
+
+@pytest.mark.no_cover
 def test_a_fused_chain_passes_under_torch_compile():
     def chain(x, y, bias):
         hidden = F.layer_norm(F.elu(x * y + bias), x.shape[1:])

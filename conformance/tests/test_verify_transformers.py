@@ -13,6 +13,7 @@ LAYERS = importlib.import_module("transformer_kernels").LAYERS
 
 WITHIN_THE_BOUND_IN_BF16 = {"E[x²] - E[x]²"}
 pytestmark = [
+    pytest.mark.no_cover,
     pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str),
     pytest.mark.parametrize("layer", LAYERS, ids=lambda layer: layer.name),
 ]

@@ -83,14 +83,18 @@ def _avg_pool(node: Node, x: Value, *options: Any) -> Term:
 @rule("avg_pool2d_backward", "avg_pool3d_backward")
 @rule("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool3d_backward")
 def _avg_pool_backward(node: Node, gradient: Value, x: Value, *options: Any) -> Term:
-    """The windows that hold an element are themselves a window of the gradient."""
     spans, divisor = _average(node, x.shape, gradient.shape, *options)
+    shares = node.narrow(gradient.read / divisor)
+    return functools.reduce(total, _holders(x.shape, gradient.shape, spans), shares)
+
+
+def _holders(shape: Shape, pooled: Shape, spans: Sequence[_Span]) -> list[Windows]:
+    """The windows that hold an element are themselves a window of the result."""
     holders = [
         (ends.searchsorted(np.arange(n), "right"), starts.searchsorted(np.arange(n), "right"), 1)
-        for (starts, ends, _), n in zip(spans, x.shape[-len(spans) :], strict=True)
+        for (starts, ends, _), n in zip(spans, shape[-len(spans) :], strict=True)
     ]
-    shares = node.narrow(gradient.read / divisor)
-    return functools.reduce(total, _windows(gradient.shape, holders), shares)
+    return _windows(pooled, holders)
 
 
 @rule("max_pool2d_with_indices", "max_pool3d_with_indices")
@@ -120,6 +124,14 @@ def _max_pool_backward(node: Node, gradient: Value, x: Value, *options: Any) -> 
     rank, indices, shape = _rank(node), options[-1], x.shape
     planes = np.arange(0, math.prod(shape), math.prod(shape[-rank:]))
     planes = planes.reshape(*shape[:-rank], *[1] * rank)
-    spoils = functools.partial(np.any, axis=tuple(range(-rank, 0)), keepdims=True)
+    spans = _spans(node, shape, indices.shape, *options[:4] * ("adaptive" not in node.name))
+    holders = _holders(shape, indices.shape, spans)
+
+    def spoils(doubt: Array) -> Array:
+        """The windows in doubt, and the plane's first element, to which their terms then go."""
+        near = functools.reduce(lambda near, each: each.sum(near), holders, doubt) > 0
+        near[(..., *[0] * rank)] |= doubt.any(tuple(range(-rank, 0)))
+        return near
+
     how = Indexing([shape, indices.shape], 1, lambda at: planes + at, spoils)
     return step("scatter_total", gradient.read, indices.term, detail=how)

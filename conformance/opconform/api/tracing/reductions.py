@@ -23,7 +23,7 @@ from opconform.api.tracing.values import (
     truth,
     with_source,
 )
-from opconform.numerics.formats import Format
+from opconform.numerics.formats import FP32, Format
 from opconform.numerics.formula import (
     Term,
     cancels,
@@ -277,6 +277,14 @@ def _logsumexp(node: Node, x: Value, dims: Dims, keepdim: bool = False) -> Term:
     shifted, greatest = _shifted(x.read, along)
     term = narrow(log(narrow(total(narrow(exp(narrow(shifted))), along)))) + greatest
     return _as_result(node, where(equal(greatest, -math.inf), -math.inf, term), along)
+
+
+@rule("logcumsumexp", "_logcumsumexp")
+def _logcumsumexp(node: Node, x: Value, dim: int) -> Term:
+    """A kernel may take a logarithm at each element, and add it to the result so far."""
+    (shifted, greatest), along = _shifted(x.read, axes_of(x, dim)), _prefixes(x, dim)
+    term = log(total(exp(shifted), along)) + greatest
+    return step("may_deviate", term, total(abs(term) * 2 * FP32.u + 2.0**-21, along))
 
 
 @rule("_log_softmax")

@@ -10,6 +10,7 @@ import numpy as np
 from opconform.api.verifying.arguments import Slot
 from opconform.api.verifying.draw import Draw, Values
 from opconform.numerics.formats import wide
+from opconform.numerics.repeats import seams
 from opconform.spec import Args
 
 _MOST_IN_TURN = 4
@@ -88,6 +89,40 @@ def tied(draw: Draw) -> Iterator[Args]:
     yield draw.inputs((draw.floats, lambda slot: draw.one_of(slot, [-2, -1, 0, 1, 2])))
     yield draw.inputs((draw.data, lambda slot: draw.one_of(slot, np.arange(-3.5, 4, 0.5))))
     yield draw.inputs((draw.floats, lambda slot: draw.one_of(slot, [1, 1, 1, 2])))
+
+
+def outliers(draw: Draw) -> Iterator[Args]:
+    """One element of a row may dwarf the others, or stand alone, wherever along an axis it lies."""
+
+    def lone(axis: int, where: str, size: float, rest: float = 1.0) -> Values:
+        def values(slot: Slot) -> Any:
+            shape = draw.shape(slot)
+            length = shape[axis] if len(shape) >= -axis else 1
+            ends = {"first": [0], "last": [length - 1], "seams": seams(length)}
+            across = [1 if at - len(shape) == axis else n for at, n in enumerate(shape)]
+            places = draw.rng.choice(ends.get(where, length), across)
+            chosen = (
+                np.arange(length).reshape(-1, *[1] * (-axis - 1)) == places if length > 1 else 0
+            )
+            spikes = draw.signed(slot, size) * draw.rng.uniform(1, 2, shape)
+            return np.where(chosen, spikes, rest * draw.normal(slot))
+
+        return values
+
+    first, others = draw.data[:1], draw.data[1:]
+    rank = max((len(draw.shape(slot)) for slot in first), default=0)
+    for axis in range(-1, -rank - 1, -1):
+        yield draw.inputs((first, lone(axis, "last", 2.0**12)))
+        yield draw.inputs((first, lone(axis, "first", 2.0**12)))
+    for where, size, rest in (
+        ("seams", 256, 1),
+        ("any", 256, 1),
+        ("last", -256, 1),
+        ("seams", 1, 0),
+    ):
+        yield draw.inputs((first, lone(-1, where, size, rest)))
+    for axis in (-1, -2) * bool(others):
+        yield draw.inputs((others, lone(axis, "last", 256)))
 
 
 def constant(draw: Draw) -> Iterator[Args]:
@@ -169,6 +204,7 @@ DRAWN = {
         thresholds,
         scaled,
         offset,
+        outliers,
         constant,
         masked,
         scalars,

@@ -68,7 +68,8 @@ class Sharpness:
         if not self._judged:
             return (
                 f"no element of {name} was judged in any call. The reference overflows, is singular"
-                " or leaves it unwritten, or a sum has more than 2¹⁸ terms and no depth is given."
+                " to within its rounding errors or leaves it unwritten, or a sum has more than 2¹⁸"
+                " terms and no depth is given."
             )
         return (
             f"even on the sharpest inputs, {1 - width.pinned:.0%} of the elements of {name} could"
