@@ -117,7 +117,7 @@ class Cuda(Target):
             del self.host.libraries[kernel]
 
     def failed_to_build(self, outcome: Outcome) -> bool:
-        return outcome.raised == "exception" and "g++" in outcome.message
+        return outcome.raised == "exception" and "BuildError" in outcome.message
 
     @staticmethod
     def _use(folder: Path, sources: dict[str, str]) -> None:

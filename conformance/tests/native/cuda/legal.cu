@@ -1,7 +1,5 @@
 // Legal CUDA, each kernel checking its own results. nvcc builds it too, for sm_80 or newer.
-#define WARP 32  // and other names that programs give to macros
-#define THREADS 64
-#define BITS 8
+#define THREADS 64  // a name that programs give to a macro
 
 #include <cooperative_groups.h>
 #include <cooperative_groups/memcpy_async.h>
