@@ -130,7 +130,8 @@ def _max_pool_backward(node: Node, gradient: Value, x: Value, *options: Any) -> 
     def spoils(doubt: Array) -> Array:
         """The windows in doubt, and the plane's first element, to which their terms then go."""
         near = functools.reduce(lambda near, each: each.sum(near), holders, doubt) > 0
-        near[(..., *[0] * rank)] |= doubt.any(tuple(range(-rank, 0)))
+        first: Any = (..., *[0] * rank)
+        near[first] |= doubt.any(tuple(range(-rank, 0)))
         return near
 
     how = Indexing([shape, indices.shape], 1, lambda at: planes + at, spoils)

@@ -98,7 +98,7 @@ def outliers(draw: Draw) -> Iterator[Args]:
         def values(slot: Slot) -> Any:
             shape = draw.shape(slot)
             length = shape[axis] if len(shape) >= -axis else 1
-            ends = {"first": [0], "last": [length - 1], "seams": seams(length)}
+            ends: dict[str, Any] = {"first": [0], "last": [length - 1], "seams": seams(length)}
             across = [1 if at - len(shape) == axis else n for at, n in enumerate(shape)]
             places = draw.rng.choice(ends.get(where, length), across)
             chosen = (
