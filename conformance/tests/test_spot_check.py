@@ -224,6 +224,8 @@ def called(port, op, scales, seed):
         for a in op.args
         if a.role != "out"
     }
+    if getattr(port, "RETURNS", False):
+        return inputs, {"y": getattr(port, op.name)(*inputs.values())}
     getattr(port, op.name)(*args.values())
     return inputs, {arg.name: args[arg.name] for arg in op.outputs}
 
