@@ -50,6 +50,7 @@ class _Rewriter:
         self.written = list(self.words)
         # gcov counts no calls of a function that is always inlined.
         self.inlined = "__attribute__((always_inline))" * optimised
+        self.optimised = optimised
         self.scopes, self.kernel_body = [-1], -2
         self.declared: set[tuple[int, str]] = set()
 
@@ -131,11 +132,11 @@ class _Rewriter:
             return
         self.kernel_body = body
         head_end = words.find(at, "{", "->", "requires")
-        opening = max(
+        opening = [
             i
             for i in range(at, head_end)
             if words[i] == "(" and words[i - 1] not in _ATTRIBUTES and self._outside(at, i)
-        )
+        ][-1]
         parameters = [
             range(part.start, next((i for i in part if words[i] == "="), part.stop))
             for part in words.split(opening + 1, words.partner(opening))
@@ -173,8 +174,15 @@ class _Rewriter:
             self.declared.add((self.scopes[-1], words[name]))
             memory = f"{'extern_' * extern}shared<decltype({holder}::{words[name]})>"
             references.append(f'static auto& {words[name]} = ::cudaemu::{memory}("{words[name]}");')
+        if not self.optimised and self._in_function():
+            references.insert(0, "::cudaemu::end_basic_block();")
         self.written[start] = f"struct {holder} {{ {self.written[start]}"
         self.written[end] = f"; }};{self._aside(end, ' '.join(references))}"
+
+    def _in_function(self) -> bool:
+        """Whether any open brace is not that of a namespace or of an `extern "C"`."""
+        heads = (self.words[self._declaration_start(at) : at] for at in self.scopes[1:])
+        return any("namespace" not in head and head[-2:-1] != ["extern"] for head in heads)
 
     def _declaration_start(self, at: int) -> int:
         words = self.words

@@ -155,9 +155,16 @@ def test_counts_that_a_process_took_along_are_said_to_be_lost(coverage, capsys):
 
 CUDA = """#define OPCONFORM_CUDA
 #include "opconform.h"
+namespace outer { extern "C" { __shared__ float unused; } }
+__device__ float staged(float x) {
+  __shared__ float own[THREADS];
+  return own[threadIdx.x] = x;
+}
 __global__ void multiply(int64_t n, float *y, const float *x) {
-  for (int64_t i = threadIdx.x; i < n; i += THREADS)
-    y[i] *= x[i];
+  int64_t first = threadIdx.x;
+  extern __shared__ float dynamic[];
+  for (int64_t i = first; i < n; i += THREADS)
+    y[i] *= staged(x[i]);
   if (n == -7)  // in each thread
     y[0] = 0;
 }
@@ -181,6 +188,7 @@ def test_a_cuda_file_is_built_and_counted_in_the_emulation(tmp_path, monkeypatch
     test = at("in each thread", CUDA)
     assert (name, file.misses()) == ("k.cu", [test, test + 1])
     assert file.lines[test].taken == [0, 4 * result["calls"]]
+    assert [n for n, line in sorted(file.lines.items()) if line.taken] == [at("for (", CUDA), test]
     assert "emulated" in (tmp_path / "out/index.html").read_text()
 
 

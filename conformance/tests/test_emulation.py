@@ -75,6 +75,7 @@ extern "C" void run() {{ kernel<<<1,
         ('#include "missing.h"', "", 2, "missing.h: No such file"),
         ("", "*x = __shfl_sync(x);", 5, "no matching function for call to '__shfl_sync"),
         ("void f() { kernel<<<1, 1; }", "", 2, "the code around this << is incomplete"),
+        ("__global__ void f {}", "", 2, "the code around this __global__ is incomplete"),
     ],
 )
 def test_what_does_not_build_is_told_briefly_with_its_line(

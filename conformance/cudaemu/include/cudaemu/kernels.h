@@ -59,6 +59,9 @@ CUDAEMU_INLINE T& shared(const char* name) noexcept {
   return *static_cast<T*>(static_shared(module, sizeof(T), name));
 }
 
+// Without a call before it, gcov gives the branch of a static's guard to the user's line above.
+inline void end_basic_block() noexcept {}
+
 template <class T>
 using Unbounded = std::conditional_t<std::is_array_v<T>, std::remove_extent_t<T>[], T>;
 
