@@ -157,8 +157,9 @@ def test_a_status_for_some_inputs_fails(tmp_path, status, message):
         (threshold(include="long opconform_abi = 1;", size="long"), "gcc", "another header"),
         (threshold("extern int absent(void); absent();"), "gcc", "undefined symbol: absent"),
         (threshold() + "const int64_t opconform_alignment = 3;", "gcc", "a power of two"),
+        (INCLUDE + "void opconform_clamp(struct CUstream_st*) {}", "g++", "define OPCONFORM_CUDA"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_an_unusable_library_is_refused_with_the_reason(tmp_path, source, compiler, message):
     found = run(build(tmp_path, source, compiler=compiler))

@@ -169,9 +169,12 @@ class CKernels:
             if unknown and difflib.get_close_matches(bare, [*CLAIMS, "claims"], 1, 0.8):
                 raise UsageError(f"{name} is no claim; a library's only one is {PREFIX}concurrent")
             if mangled and len(meant) == 1:
+                stream = " For a stream, #define OPCONFORM_CUDA before the #include."
                 notes.append(
                     f"{name} has C++ linkage, so it is not the {meant[0]} of {header.FILE_NAME}:"
                     " include that file, and match its name and parameters exactly."
+                    + stream
+                    * ("CUstream_st" in symbol and not self._takes_streams)
                 )
             else:
                 notes.append(not_an_op(name, meant))
