@@ -134,3 +134,8 @@ def test_a_wrong_kernel_fails_with_the_command_that_shows_it_again(run):
 def test_no_verdict_says_why(run, words, solution, said):
     code, text = run(*words, solution=solution)
     assert (code, said in text) == (2, True), text
+
+
+def test_a_missing_file_is_named(in_process, tmp_path, capsys):
+    assert main(["verify", str(tmp_path / "nope.py"), "solution.py"]) == 2
+    assert capsys.readouterr().err.endswith("nope.py: there is no such file\n")

@@ -70,6 +70,8 @@ def verify(
 
 
 def _words(given: Iterable[str] | str) -> tuple[str, ...]:
+    if not isinstance(given, Iterable):
+        raise UsageError(f"axes, fixed, skip and only take names, not {given!r}")
     return tuple(given.replace(",", " ").split() if isinstance(given, str) else given)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from torch.nn.parameter import is_lazy
 from torch.utils import _pytree as pytree
 
 from opconform.api.spot_check import NotJudged
@@ -59,6 +60,14 @@ class Slot:
         if array.shape != like.shape or like.is_contiguous() or not (span := _span(like)):
             return source.to(like.device, like.dtype)
         return like.new_zeros(span).as_strided(like.shape, like.stride()).copy_(source)
+
+    def broadcast(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The example's values, given densely, with a stride of 0 wherever the example has one."""
+        if 0 not in (strides := self.tensor.stride()) or _span(self.tensor):
+            return tensor
+        # The memory stays whole, so a kernel that takes it for dense reads zeros and no further.
+        first = tuple(slice(None if stride else 1) for stride in strides)
+        return torch.zeros_like(tensor)[first].copy_(tensor[first]).expand(tensor.shape)
 
 
 def _span(tensor: torch.Tensor) -> int:
@@ -115,6 +124,12 @@ def module_slots(reference: Callable[..., Any]) -> list[Slot]:
     module = module_of(reference)
     slots = [Slot.of(name, "parameter", tensor) for name, tensor in module.named_parameters()]
     return slots + [Slot.of(name, "buffer", tensor) for name, tensor in module.named_buffers()]
+
+
+def running_statistics(kernel: Callable[..., Any]) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """The buffers that a call in training mode updates, each with a copy."""
+    buffers, names = module_of(kernel).named_buffers(), (*_STATISTICS, "num_batches_tracked")
+    return [(x, x.clone()) for name, x in buffers if name.endswith(names) and not is_lazy(x)]
 
 
 def pair(slots: Sequence[Slot], kernel: Callable[..., Any]) -> list[str]:

@@ -18,8 +18,8 @@ Values = Callable[[Slot], Any]
 def is_mask(slot: Slot) -> bool:
     """Whether it holds floats that are added to scores to hide them."""
     values = wide(slot.example)
-    hidden = values <= -1e4
-    return not np.isfinite(values).all() or bool(hidden.any() and not values[~hidden].any())
+    hidden = (values <= -1e4) | ~np.isfinite(values)
+    return bool(hidden.any() and not values[~hidden].any())
 
 
 def within_range(slot: Slot, values: Any, rng: np.random.Generator) -> Array:
@@ -118,7 +118,9 @@ class Draw:
 
     def scale(self, slot: Slot) -> float:
         if slot.name not in self._scales:
-            self._scales[slot.name] = float(np.sqrt(np.mean(wide(slot.example) ** 2))) or 1.0
+            values = wide(slot.example)
+            square = np.mean(values**2, where=np.isfinite(values))
+            self._scales[slot.name] = float(np.sqrt(square)) or 1.0
         return self._scales[slot.name]
 
     def signed(self, slot: Slot, values: Any) -> Any:
@@ -133,6 +135,8 @@ class Draw:
     def like_example(self, slot: Slot) -> Any:
         """The example's values in another order, or values around its only one."""
         example = self.example[slot.name]
+        if example.ndim and not np.isfinite(wide(example)).all():
+            return self.rng.permuted(wide(example), axis=-1)  # so each row leaves as much visible
         if (example != example.flat[0]).any():
             return self.rng.choice(example.ravel(), example.shape)
         return wide(example) + self.scale(slot) * self.rng.uniform(-0.5, 0.5, example.shape)

@@ -14,7 +14,14 @@ from opconform.api.spot_check import NotJudged
 from opconform.api.tracing.traced_op import Guard, Output, TracedOp
 from opconform.api.tracing.tracer import Tracer
 from opconform.api.tracing.values import FORMAT_OF_DTYPE, as_array, step
-from opconform.api.verifying.arguments import Signature, Slot, check_type, module_slots, pair
+from opconform.api.verifying.arguments import (
+    Signature,
+    Slot,
+    check_type,
+    module_slots,
+    pair,
+    running_statistics,
+)
 from opconform.api.verifying.options import Options, TooLarge, check_size
 from opconform.errors import UsageError
 from opconform.importing import describe
@@ -59,6 +66,9 @@ class Subject:
         for slot in module_slots(reference):
             self._add(slot)
         self.differing = pair([*self.slots.values()], kernel)
+        self._statistics = running_statistics(kernel)
+        self._keys: list[Any] = []
+        """In order, if the reference returns a dict."""
         self.differentiated: list[str] = []
         self.probabilities: set[str] = set()
         self._captured: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -79,6 +89,8 @@ class Subject:
         return {name: slot.example for name, slot in self.slots.items()} | self.scalars
 
     def restore(self) -> None:
+        for tensor, held in self._statistics:
+            _write(tensor, held)
         self._load(self.example)
 
     def differentiate(self, names: list[str]) -> None:
@@ -161,15 +173,15 @@ class Subject:
         with self._mode.applied(), torch.inference_mode(False), torch.set_grad_enabled(backward):
             yield
 
-    @torch.no_grad()
     def _load(self, inputs: Args) -> None:
+        torch.clear_autocast_cache()  # it keeps casts of the parameters' earlier values
         for tensor, held in self._captured:
             if not _holds(tensor, as_array(held)):
-                tensor.copy_(held)
+                _write(tensor, held)
         for slot in (slot for slot in self.slots.values() if slot.in_module):
             for own in (slot.tensor, slot.twin):
                 if own is not None and not _holds(own, inputs[slot.name]):
-                    own.copy_(slot.on_device(inputs[slot.name]))
+                    _write(own, slot.on_device(inputs[slot.name]))
 
     def _tensors(self, inputs: Args, kernel: bool, into: Tensors | None = None) -> Tensors:
         """`into` holds tensors that are used again, and takes those that it lacks."""
@@ -185,6 +197,8 @@ class Subject:
                 tensor = tensor.clone() if name in self._updated else tensor
             elif into is not None:
                 tensor = into.setdefault(name, tensor).copy_(tensor)
+            elif kernel and inputs[name] is slot.example and name not in self._updated:
+                tensor = slot.broadcast(tensor)
             tensors[name] = tensor
         return tensors
 
@@ -192,7 +206,11 @@ class Subject:
         args, kwargs = self.signature.having(inputs | tensors)
         # An op in place moves a tensor on in autograd's graph.
         edges = [torch.autograd.graph.get_gradient_edge(tensors[n]) for n in self.differentiated]
-        leaves = [x for x in tree_leaves(function(*args, **kwargs)) if x is not None]
+        if isinstance(returned := function(*args, **kwargs), dict):
+            self._keys = self._keys or [*returned] * (function is self.reference)
+            if returned.keys() == {*self._keys}:
+                returned = [returned[key] for key in self._keys]
+        leaves = [x for x in tree_leaves(returned) if x is not None]
         found = {f"{self._out}{at}" if leaves[1:] else self._out: x for at, x in enumerate(leaves)}
         if not edges:
             return found
@@ -219,7 +237,7 @@ class Subject:
                 if wrong := _malformed(op, found):
                     return Outcome({}, "error", wrong)
                 outputs = {name: np.atleast_1d(as_array(found[name])).copy() for name in op.results}
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 return Outcome({}, "exception", describe(error))
             finally:
                 self.watch(None)
@@ -252,6 +270,11 @@ def _differ(a: Array, b: Array) -> bool:
     """By more than another order of additions would account for."""
     margin = 2.0**-7 * np.abs(np.nan_to_num(wide(a), posinf=0, neginf=0)).max(initial=0)
     return not np.allclose(wide(a), wide(b), 0, margin, equal_nan=True)
+
+
+def _write(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        tensor.copy_(values)
 
 
 def _holds(tensor: torch.Tensor, array: Array) -> bool:

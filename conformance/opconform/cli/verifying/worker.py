@@ -45,6 +45,8 @@ def _load(job: Job, path: str, *needed: str) -> tuple[ModuleType, set[str]]:
                 body += [ast.parse(f"{name} = {job.constants[name]}").body[0] for name in stored]
         return ast.Module(body, [])
 
+    if not Path(path).is_file():
+        raise UsageError("there is no such file")
     module = import_file(Path(path), with_constants)
     if missing := [name for name in needed if not hasattr(module, name)]:
         raise UsageError(f"it does not define {missing[0]}")
