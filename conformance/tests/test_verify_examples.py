@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from opconform import verify
+from opconform import NotJudged, verify
 from opconform.errors import UsageError
 
 torch = pytest.importorskip("torch")
@@ -95,3 +95,24 @@ def test_a_kernel_that_exits_fails():
 def test_an_option_that_holds_no_names_is_refused(option):
     with pytest.raises(UsageError, match="take names"):
         verify(softmax, softmax, torch.randn(3), **option)
+
+
+def test_a_gradient_where_the_reference_has_none_fails():
+    def reference(x, w):
+        return x * w.detach()
+
+    x, w = torch.randn(2, 5)
+    verify(lambda x, w: reference(x, w) + 0 * w, reference, x, w, backward=True, only="example")
+    with pytest.raises(AssertionError, match=r"non-zero w\.grad"):
+        verify(lambda x, w: x * w, reference, x, w, backward=True, only="example")
+
+
+def test_a_reference_that_is_right_only_on_the_example_gives_no_pass():
+    x, kept = torch.randn(4, 9), []
+
+    def stale(x):
+        kept.append(x + x)
+        return kept[0].clone()
+
+    with pytest.raises(NotJudged, match="far from that of its trace"):
+        verify(stale, stale, x)

@@ -25,6 +25,7 @@ _LEFT_OUT: dict[LeftOut, str] = {
     "singular": "{} of its calls left out, since the reference overflows or is singular there",
     "refused": "{} of its calls left out, since the reference or the kernel refuses them",
     "inaccurate": "in {} of its calls PyTorch's own result leaves the bound, and sets the limit",
+    "far_off": "{} of its calls left out, since PyTorch's own result is far from the formula's",
 }
 
 
@@ -45,6 +46,7 @@ class _Session:
         self.cases, self.report = Cases(subject, self.op), Verification(subject.name)
         self._sharpness = {name: Sharpness(output) for name, output in self.op.results.items()}
         self._previous: Outputs | None = None
+        self._far_off = 0
 
     def run(self) -> Verification:
         report, options = self.report, self.subject.options
@@ -71,6 +73,11 @@ class _Session:
             each.objection(name, report.widths[name]) for name, each in self._sharpness.items()
         )
         report.not_judged = next(filter(None, objections), "")
+        if 2 * self._far_off > report.calls:
+            report.not_judged = (
+                f"in {self._far_off} of {report.calls} calls the reference's own result is far from"
+                " that of its trace. It may keep state from one call to the next."
+            )
         return report
 
     def _blank(self, clause: str) -> Result:
@@ -100,6 +107,7 @@ class _Session:
                     if margin := trial.margins.get(name):
                         bound = replace(bound, absolute=np.maximum(bound.absolute, margin))
                     self._sharpness[name].add(bound, along, clause, clause in ORDINARY)
+        self._far_off += left_out["far_off"]
         reasons = (text.format(left_out[why]) for why, text in _LEFT_OUT.items() if left_out[why])
         result.reason, result.seconds = "; ".join(reasons), round(time.monotonic() - start, 4)
         return replace(result, cause="unjudged" if result.status == "not_run" else None)

@@ -311,4 +311,7 @@ def _malformed(op: TracedOp, found: Tensors) -> str:
             return f"returned a {type(tensor).__name__} as {name}, not a tensor"
         if (tensor.dtype, tensor.shape) != (output.dtype, output.shape):
             return f"returned {tensor.dtype} [{spelled(tensor.shape)}] as {name}, not {right}"
+    for name in sorted(found.keys() - op.results.keys()):
+        if name.endswith(".grad") and found[name] is not None and found[name].nan_to_num().any():
+            return f"gave a non-zero {name}, where the reference has no gradient"
     return ""

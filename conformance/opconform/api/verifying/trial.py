@@ -15,7 +15,7 @@ from opconform.numerics.bounds import Rules
 from opconform.ports.port import Outcome
 from opconform.spec import Args
 
-LeftOut = Literal["", "in_part", "singular", "refused", "inaccurate"]
+LeftOut = Literal["", "in_part", "singular", "refused", "inaccurate", "far_off"]
 REFUSALS = ReferenceRaised, TooLarge, IndexError, RuntimeError
 """From a reference, or from its indexing, on inputs that it does not take."""
 _PLAINLY_WORSE = 8
@@ -72,9 +72,17 @@ def attempt(
             found, theirs = (_furthest(call, each.outputs) for each in (outcome, own))
             margins = {name: _PLAINLY_WORSE * distance for name, distance in theirs.items()}
             if all(found[name] <= margins[name] for name in found):
+                if any(_admits_anything(call, *each) for each in margins.items()):
+                    return Trial(whole, call, left_out="far_off")
                 return Trial(whole, call, None, "inaccurate", outcome.outputs, margins)
     left_out: LeftOut = "in_part" if any(each.any() for each in unjudged) else ""
     return Trial(whole, call, violation, left_out, outcome.outputs)
+
+
+def _admits_anything(call: TracedCall, output: str, margin: float) -> bool:
+    """Whether the margin would let even zeros pass."""
+    sizes = np.abs(call.bounds[output].value)
+    return bool(margin and margin >= sizes.max(where=np.isfinite(sizes), initial=0.0))
 
 
 def _furthest(call: TracedCall, outputs: Outputs) -> dict[str, float]:
