@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -7,11 +8,22 @@ UNMEASURED = [ROOT / "impl/tests", ROOT / "tools/tests/test_bench.py"]
 """They run none of the suite's code, and tracing slows Numba's compiler down."""
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """pytest-cov measures each worker itself. As a subprocess it would get a second tracer, which
+    `no_cover` does not pause."""
+    os.environ.pop("COVERAGE_PROCESS_CONFIG", None)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the other cores have workers of their own
+
+
 def pytest_configure(config):
     if hasattr(config, "workerinput"):  # `make old-toolkits` has no xdist, and cannot import this
         from opconform.numerics.allocator import keep_freed_memory
 
         keep_freed_memory()
+        # Nor does `no_cover` pause the tracer that starts before pytest-cov knows it is a worker.
+        if early := getattr(config.pluginmanager.getplugin("_cov"), "cov_controller", None):
+            early.pause()
 
 
 @pytest.hookimpl(tryfirst=True)

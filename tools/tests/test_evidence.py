@@ -20,8 +20,7 @@ def fault_params():
     seen = set()
     for fault in FAULTS:
         pin = faults.PINS.get(fault.name, {})
-        diagnosis, clause = pin.get("diagnosis"), pin.get("clause", "").partition(".")[2]
-        outcome = (fault.op, diagnosis) if diagnosis else (fault.group, clause)
+        outcome = fault.group, pin.get("clause"), pin.get("diagnosis")
         marks = [pytest.mark.no_cover] * (outcome in seen)
         seen.add(outcome)
         yield in_group(fault, fault.name, f"faulty_{fault.op}", *marks)
