@@ -70,7 +70,8 @@ CUDAEMU_INLINE Unbounded<T>& extern_shared(const char*) noexcept {
   return *static_cast<Unbounded<T>*>(dynamic_shared());
 }
 
-CUDAEMU_INLINE constexpr void returns() noexcept {
+// If it were always inlined, gcov would give its branch to the line of each `return`.
+constexpr void returns() noexcept {
   if (!__builtin_is_constant_evaluated()) note_return();
 }
 
