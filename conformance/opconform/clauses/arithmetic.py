@@ -9,7 +9,7 @@ from opconform.inputs.values import ORDINARY, magnitudes, shortened
 from opconform.numerics.formats import Array, wide
 from opconform.spec import Call, Op
 
-_UNDO: dict[np.ufunc, np.ufunc] = {
+_INVERSE: dict[np.ufunc, np.ufunc] = {
     np.multiply: np.divide,
     np.divide: np.multiply,
     np.add: np.subtract,
@@ -21,7 +21,9 @@ def add(op: Op, operation: np.ufunc) -> None:
 
     def giving(draw: Draw, second: Array, target: Array, low: float, high: float) -> Call:
         """A call whose results are near `target`."""
-        return confined(draw, draw(left, _UNDO[operation](target, wide(second))), second, low, high)
+        return confined(
+            draw, draw(left, _INVERSE[operation](target, wide(second))), second, low, high
+        )
 
     def confined(draw: Draw, first: Array, second: Array, low: float, high: float) -> Call:
         """A plain value replaces any of `first` whose result is not from `low` to `high`."""
@@ -88,7 +90,7 @@ def add(op: Op, operation: np.ufunc) -> None:
             up = fmt.precision + 1
             window = (up, up + 2) if operation is np.divide else (-up - 2, -up)
             second = draw(right, shortened(magnitudes(*window), draw.variant(1, None)))
-            first = draw(left, _UNDO[operation](subnormal_targets(draw), wide(second)))
+            first = draw(left, _INVERSE[operation](subnormal_targets(draw), wide(second)))
             first = values.blend(values.is_normal(wide(first), fmt), first, draw(left))
             return draw.call(**{left: first, right: second}).ruled(flush=True)
 

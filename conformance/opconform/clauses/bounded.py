@@ -6,10 +6,13 @@ An op may give the windows of magnitude that suit its formula.
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
+from opconform.clauses.words import power_of_two
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import FAST_PATHS, joined, spread
-from opconform.numerics.formats import FP16
+from opconform.numerics.formats import FP16, Array
 from opconform.spec import Args, Call, Dtypes, Op
 from opconform.spec.arguments import Window
 from opconform.spec.op import Shapes
@@ -20,11 +23,6 @@ TINY: Window = (-24, -13)
 """FP16's subnormals and its first binade."""
 _NEVER_EXACT = {"divide", "mean", "running_mean", "sqrt", "rsqrt", "exp", "log", "tanh", "erf"}
 _NEVER_EXACT |= {"approximate_exp", "approximate_tanh"}
-_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-
-
-def power_of_two(exponent: int) -> str:
-    return f"2{exponent}".translate(_RAISED).replace("²", "2", 1) if exponent else "1"
 
 
 def _fp16_output(op: Op) -> Callable[[Dtypes], bool]:
@@ -73,7 +71,7 @@ def add_subnormals(
     then: Callable[[Draw, Args], Args] = lambda draw, args: args,
     **fixed: values.Values,
 ) -> None:
-    """`then` has the last word on the arguments."""
+    """`then` may change the arguments after they are drawn."""
 
     @op.clause(only=lambda dtypes: FP16 in dtypes, **FAST_PATHS)
     def subnormals(draw: Draw) -> Call:
@@ -94,6 +92,11 @@ def add_subnormal_rounding(op: Op, variants: Sequence[Args]) -> None:
 
 def short(low: int, high: int, bits: int | None = None) -> values.Values:
     return values.shortened(values.magnitudes(low, high), bits)
+
+
+def cancelling(terms: Array) -> Array:
+    """What cancels each term when added to it, or 1 where that would be nearly subnormal."""
+    return np.where(np.abs(terms) > 2**-10, -terms, 1)
 
 
 def add(op: Op) -> None:

@@ -8,14 +8,14 @@ from opconform.inputs.draw import Draw
 from opconform.numerics.formats import wide
 from opconform.spec import Call, Op
 
-_STEERED = 24
+_TARGETED_EXAMPLES = 24
 """Calls enough for Hypothesis to steer some toward the edge of the bound."""
 
 
 def add(op: Op) -> None:
     names = [arg.name for arg in op.inputs if arg.is_float and not arg.positive]
 
-    @op.clause(op.sentence, examples=4 if op.exact else _STEERED)
+    @op.clause(op.sentence, examples=4 if op.exact else _TARGETED_EXAMPLES)
     def formula(draw: Draw) -> Call:
         return draw.call()
 

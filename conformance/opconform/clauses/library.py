@@ -112,7 +112,7 @@ def add(op: Op) -> None:
             misuses.append(Misuse({"dtype": INT8}, (*of_output, first.name)))
         return misuses
 
-    def floats(dtypes: Sequence[Format]) -> bool:
+    def refuses_int8(dtypes: Sequence[Format]) -> bool:
         """Whether INT8 is wrong for each of these."""
         changed = [(*dtypes[:place], INT8, *dtypes[place + 1 :]) for place in range(len(dtypes))]
         takes_floats = any(arg.format(tuple(dtypes)).precision for arg in op.inputs)
@@ -139,7 +139,7 @@ def add(op: Op) -> None:
             argument, and leaves every argument as it was."""
             return misused(draw, wrong_dtypes(draw, read_only))
 
-    @clause(op, 3, only=floats)
+    @clause(op, 3, only=refuses_int8)
     def unsupported_dtype(draw: Draw) -> Call:
         """INT8 where a float belongs is an error that names the op and the argument, and leaves
         every argument as it was."""
@@ -186,7 +186,7 @@ def add(op: Op) -> None:
             """The resize comes before the early return for no elements."""
             return resized(draw)
 
-        @clause(op, 30, only=floats)
+        @clause(op, 30, only=refuses_int8)
         def checks_before_resize(draw: Draw) -> Call:
             """Checks come first, so a call that raises has resized nothing."""
             errors = [*integers(draw), *wrong_dtypes(draw, others), *wrong_shapes(draw, others)]
@@ -194,7 +194,7 @@ def add(op: Op) -> None:
             misfits = {name: draw.pick(*_misfits(draw, name)) for name in outputs}
             return misused(draw, [replace(error, passed=error.passed | misfits)])
 
-    @clause(op, 28, empty_shapes, only=lambda dtypes: floats(dtypes) and bool(empty_axes(op)))
+    @clause(op, 28, empty_shapes, only=lambda each: refuses_int8(each) and bool(empty_axes(op)))
     def checks_when_empty(draw: Draw) -> Call:
         """Checks come before the early return for no elements."""
         longer = [m for m in wrong_shapes(draw, others) if any(a.size for a in m.passed.values())]

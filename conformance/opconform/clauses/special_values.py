@@ -19,7 +19,7 @@ def _is_pointwise(op: Op) -> bool:
 
 
 def placed(draw: Draw, name: str, special: Values) -> Any:
-    """Few enough special values that some outputs are out of their reach."""
+    """Few enough special values that some outputs depend on none of them."""
     axes = draw.op.arg[name].axes
     if len(axes) > 1 or name == draw.op.args[0].name:
         return rows.one_in_some_rows(draw, name, special)

@@ -92,14 +92,14 @@ def signed_zero(draw: Draw) -> Call:
     return draw.call(x=x, residual=wide(x) * draw.picks([1, 1, -1], x.shape)).ruled(flush=False)
 
 
-_IN_FP16 = op.clauses["subnormals"].generate
+_shared_subnormals = op.clauses["subnormals"].generate
 
 
 @op.clause(**FAST_PATHS)
 def subnormals(draw: Draw) -> Call:
     """FP16 loads and stores keep subnormals. The residual keeps them in every dtype."""
     if draw.fmt("x") is FP16:
-        return cast(Call, _IN_FP16(draw))
+        return cast(Call, _shared_subnormals(draw))
     # With r and the gain below 1, y is subnormal where the sum is, and may be flushed.
     x, residual = (draw(name, values.subnormals) for name in ("x", "residual"))
     gamma = values.negative(magnitudes(-3, -1))

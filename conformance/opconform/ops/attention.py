@@ -68,14 +68,14 @@ def formula(
     if tf32:  # the weights are an FP32 operand in every dtype
         weights = may_round_weights(weights, "Lk", TF32, cut=True)
     weights = (may_round_weights(weights, "Lk", fmt) if narrow else weights).named("w")
-    shares = weights / total(weights, "Lk")
-    shares = may_truncate(shares, TF32) if tf32 else shares
-    shares = may_round(shares, fmt) if narrow else shares
-    return where(equal(greatest, -math.inf), 0, dot(shares.named("p"), v, "Lk"))
+    probabilities = weights / total(weights, "Lk")
+    probabilities = may_truncate(probabilities, TF32) if tf32 else probabilities
+    probabilities = may_round(probabilities, fmt) if narrow else probabilities
+    return where(equal(greatest, -math.inf), 0, dot(probabilities.named("p"), v, "Lk"))
 
 
 def _open_nans(call: Call) -> Array | None:
-    """A kernel may skip what a query does not see, or multiply it by 0. So a NaN there is open."""
+    """A kernel may skip what a query does not see, or multiply it by 0, so a NaN there is open."""
     q, k, v, mask = (None if call[n] is None else wide(call[n]) for n in ("q", "k", "v", "mask"))
     assert q is not None and k is not None and v is not None
     bad_keys = (np.isnan(k) | np.isnan(v)).any(-1).repeat(len(q) // len(k), 0)[:, None]

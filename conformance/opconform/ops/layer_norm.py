@@ -146,7 +146,7 @@ def final_rounding(draw: Draw) -> Call:
         return draw.call()
     centred = wide(call["x"][0]) - wide(call["x"][0]).mean()
     product = centred / np.sqrt(np.mean(centred**2) + call["eps"]) * wide(call["gamma"])
-    return call.having(beta=draw("beta", np.where(np.abs(product) > 2**-10, -product, 1)))
+    return call.having(beta=draw("beta", bounded.cancelling(product)))
 
 
 @op.clause(**FAST_PATHS)

@@ -41,10 +41,8 @@ def _on_a_grid(draw: Draw, fmt: Format, shape: Shape) -> Array:
     return fmt.array(draw.picks([1, -1, 2, -2, 3, -3, 5, -5], shape) * step)
 
 
-def _by_turns(draw: Draw, grid: Array, others: Array) -> Array:
-    """Every other row on the grid, starting with the first in two cases of three."""
-    even = np.arange(len(grid)) % 2 == draw.variant(0, 0, 1)
-    return values.blend(even.reshape(-1, *[1] * (grid.ndim - 1)), grid, others)
+def _in_rows(rows: Array, chosen: Array, others: Array) -> Array:
+    return values.blend(rows.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, others)
 
 
 def _activations(draw: Draw, fmt: Format, shape: Shape) -> Array:
@@ -53,7 +51,8 @@ def _activations(draw: Draw, fmt: Format, shape: Shape) -> Array:
     x = values.ordinary(draw, fmt, shape)
     if draw.full_sizes["K"] <= _SHORT:
         return x
-    return _by_turns(draw, _on_a_grid(draw, fmt, shape), draw.thinned("x", x, 4))
+    grid, sparse = _on_a_grid(draw, fmt, shape), draw.thinned("x", x, 4)
+    return _in_rows(np.arange(shape[0]) % 2 == draw.variant(0, 0, 1), grid, sparse)
 
 
 def _weights(draw: Draw, fmt: Format, shape: Shape) -> Array:
@@ -62,9 +61,7 @@ def _weights(draw: Draw, fmt: Format, shape: Shape) -> Array:
         return drawn
     # One row in four has all its bits, so that most pairs with a row of x on the grid are exact.
     full = np.arange(shape[0]) % 4 == draw.variant(3, 1, 0)
-    return values.blend(
-        full.reshape(-1, *[1] * (len(shape) - 1)), drawn, _on_a_grid(draw, fmt, shape)
-    )
+    return _in_rows(full, drawn, _on_a_grid(draw, fmt, shape))
 
 
 def _fold(rows: int, width: int, case_index: int) -> Shape:
@@ -155,7 +152,7 @@ def final_rounding(draw: Draw) -> Call:
     x = draw.thinned("x", draw("x", magnitudes(1, 3)), 0)[:1]
     weight = draw("weight", values.ordinary)
     product = wide(weight) @ wide(x[0])
-    bias = draw.variant(np.where(np.abs(product) > 2**-10, -product, 1), values.ordinary)
+    bias = draw.variant(bounded.cancelling(product), values.ordinary)
     return draw.call(x=x, weight=weight, bias=bias)
 
 

@@ -94,7 +94,7 @@ def accumulates(draw: Draw) -> Call:
     call = draw.call()
     counts = draw.repeats["rows"].counts[:, None] if "rows" in draw.repeats else 1
     added = (wide(call["dy"]) * wide(call["x"]) * r_of(call) * counts).sum(0)
-    return call.having(dgamma=draw("dgamma", np.where(np.abs(added) > 2**-10, -added, 1)))
+    return call.having(dgamma=draw("dgamma", bounded.cancelling(added)))
 
 
 @op.clause(large_shape_variants=2)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from opconform.clauses.words import power_of_two
 from opconform.numerics.bounds import MOST_RELATIVE_ERROR, MOST_TERMS, Bounds
 from opconform.numerics.formats import FP32, FP64
 from opconform.numerics.formula import Term, steps
 from opconform.numerics.intervals import FLOOR, SLACK
-from opconform.report.typesetting import raised
 from opconform.spec import Op
 
 _RULE_OF = {"subtract": "add", "mean": "divide"}
@@ -35,7 +35,7 @@ _SINGULAR |= {"log": "logarithm's operand"}
 
 
 def _power(value: float) -> str:
-    return "1" if value == 1 else "2" + raised(round(math.log2(value)))
+    return power_of_two(round(math.log2(value)))
 
 
 def _can_round(term: Term) -> bool:
@@ -138,7 +138,7 @@ def _adjustments(op: Op) -> Iterator[str]:
 def _limits(op: Op) -> Iterator[str]:
     domains: dict[str, list[str]] = {}
     for arg in (arg for arg in op.operands if arg.is_float):
-        low, high = (_power(2.0**end) for end in arg.domain)
+        low, high = map(power_of_two, arg.domain)
         domains.setdefault(f"from {low} to {high}", []).append(arg.name)
     if domains:
         each = "; ".join(f"{window} in {', '.join(names)}" for window, names in domains.items())

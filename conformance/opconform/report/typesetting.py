@@ -6,11 +6,7 @@ from typing import NamedTuple
 
 from markupsafe import escape
 
-_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-
-
-def raised(exponent: int) -> str:
-    return str(exponent).translate(_RAISED)
+from opconform.clauses.words import superscript
 
 
 class Rank(IntEnum):
@@ -71,7 +67,7 @@ class Text:
         return Written(self.row(self.name(function).markup, given.markup))
 
     def power(self, x: Written, exponent: int) -> Written:
-        return Written(self.at_least(Rank.ATOM, x) + raised(exponent), Rank.POWER)
+        return Written(self.at_least(Rank.ATOM, x) + superscript(exponent), Rank.POWER)
 
     def fraction(self, a: Written, b: Written) -> Written:
         return self.infix(a, "/", b, Rank.REDUCTION, Rank.REDUCTION, Rank.POWER)

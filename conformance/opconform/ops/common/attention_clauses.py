@@ -16,8 +16,6 @@ from opconform.ops.common.attention_sizes import DECODES, PREFILLS, own
 from opconform.spec import FP16, FP32, Args, Call, Op
 
 _LENGTHS = [1, 2, 7, 16, 17, 33, 64, 65]
-
-
 _DIAGONALS = own(*((2, lq, 4, 1, lk) for lq, lk in itertools.product(_LENGTHS, _LENGTHS)))
 
 

@@ -42,24 +42,24 @@ def visible(op: Op, sizes: Mapping[str, int], causal: bool) -> Array:
     return np.tri(sizes["Lq"], sizes["Lk"], shift if causal else sizes["Lk"], bool)
 
 
-def _coarse(draw: Draw) -> bool:
+def _rounds_scores(draw: Draw) -> bool:
     """Scores that may be rounded to 16 bits are judged sharply only where that changes little."""
     return "round_scores" in draw.op.followed and draw.fmt("q").size == 2
 
 
 def _features(draw: Draw, fmt: Format, shape: Shape) -> Array:
-    if _coarse(draw):
+    if _rounds_scores(draw):
         return fmt.array(draw.picks([1, -1, 0, 0.5, -0.5], shape))
     return draw.floats(fmt, -2, 1, shape)
 
 
-def _root(draw: Draw) -> float:
+def _sqrt_d(draw: Draw) -> float:
     return 2.0 ** round(math.log2(draw.full_sizes["D"]) / 2)
 
 
 def queries(draw: Draw, fmt: Format, shape: Shape) -> Array:
     q = _features(draw, fmt, shape)
-    if draw.sizes["Lk"] > _LIFTED_FROM and not _coarse(draw):
+    if draw.sizes["Lk"] > _LIFTED_FROM and not _rounds_scores(draw):
         q[..., 0] = values.positive(values.magnitudes(0, 1))(draw, fmt, shape[:-1])
     elif draw.sizes["Lk"] > _LIFTED_FROM:
         q[..., 0] = 1
@@ -70,14 +70,14 @@ def keys(draw: Draw, fmt: Format, shape: Shape) -> Array:
     k = _features(draw, fmt, shape)
     if (count := draw.sizes["Lk"]) > _LIFTED_FROM:
         at = draw.positions("Lk", 0)
-        k[:, at, 0] = fmt.array(wide(k[:, at, 0]) + round(math.log(count / 8)) * _root(draw))
+        k[:, at, 0] = fmt.array(wide(k[:, at, 0]) + round(math.log(count / 8)) * _sqrt_d(draw))
     return k
 
 
 def scale(draw: Draw, fmt: Format, shape: Shape) -> Array:
     """About 1/√D, and not just that, which a kernel might use whatever it is given."""
-    factor = draw.picks([1, 0.5], shape) if _coarse(draw) else draw.uniform(0.6, 1.2, shape)
-    return fmt.array(factor / _root(draw))
+    factor = draw.picks([1, 0.5], shape) if _rounds_scores(draw) else draw.uniform(0.6, 1.2, shape)
+    return fmt.array(factor / _sqrt_d(draw))
 
 
 def mask(draw: Draw, fmt: Format, shape: Shape) -> Array:

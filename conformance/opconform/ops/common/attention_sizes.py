@@ -92,7 +92,7 @@ def add(op: Op) -> None:
     @op.clause(large_shapes=contexts, **LARGE)
     def long_context(draw: Draw) -> Call:
         """One query may meet thousands of keys, which kernels split among blocks."""
-        causal = draw.variant(*[False] * 4, *[True] * 4, False, False)  # the second time round
+        causal = draw.variant(*[False] * 4, *[True] * 4, False, False)  # the repeat of DECODES
         call = draw.call(causal=causal, mask=None if causal else ...)
         dense = draw.sizes["Lk"] < (2**14 if causal else 2**16)
         return call if dense else _sparse(draw, call)

@@ -26,5 +26,5 @@ def fp32_weights(*vectors: str) -> Convention:
 
 def gained(normalised: Term, x: Term, gamma: Term, rounded: bool, one_plus: bool) -> Term:
     """A norm's product with its gain, under `round_before_gamma` and `one_plus_gamma`."""
-    held = round_to(normalised, x.format) if rounded else normalised
-    return held * (1 + gamma if one_plus else gamma)
+    normalised = round_to(normalised, x.format) if rounded else normalised
+    return normalised * (1 + gamma if one_plus else gamma)

@@ -24,14 +24,15 @@ NO_EPS = one_of(0.0, 2.0**-40)
 _LONG_SUMS = shapes.listed((3, 32769), (2, 65543), (131, 1031), (2, 2**19 + 19), (70001, 3))
 
 
-def _those_of(op: Op, **given: Any) -> Args:
+def _if_present(op: Op, **given: Any) -> Args:
+    """Leaves out the arguments that the op lacks."""
     return {name: value for name, value in given.items() if name in op.arg}
 
 
 def add(op: Op, sharpen: Callable[[Draw, Call], Call]) -> None:
     """`sharpen` may set the other inputs so that the output shows a smaller error in r."""
     # A small dy keeps an FP16 dx finite as r grows, and no residual leaves the row as x has it.
-    others = _those_of(op, dy=magnitudes(-11, -8), residual=0)
+    others = _if_present(op, dy=magnitudes(-11, -8), residual=0)
 
     @op.clause(large_shapes=shapes.listed((2, 65543)), large_shape_variants=5)
     def eps(draw: Draw) -> Call:
@@ -58,7 +59,7 @@ def add(op: Op, sharpen: Callable[[Draw, Call], Call]) -> None:
         has no summation error."""
         x = rows.exactly_summable(draw, "x")  # which may be dense at any width
         return sharpen(
-            draw, draw.call(x=x, **_those_of(op, residual=0)).having(x=x).ruled(exact_sums=True)
+            draw, draw.call(x=x, **_if_present(op, residual=0)).having(x=x).ruled(exact_sums=True)
         )
 
     @op.clause(large_shape_variants=2)
@@ -104,7 +105,7 @@ def add_forward(op: Op, scale: str, bias: str | None) -> None:
         return draw.call().having(x=x)
 
     def windows(of_scale: Window, of_bias: Window, **x: Window) -> bounded.Windows:
-        residual = _those_of(op, residual=x["x"]) if x else {}
+        residual = _if_present(op, residual=x["x"]) if x else {}
         return {scale: of_scale, **({bias: of_bias} if bias else {}), **x, **residual}
 
     # |x·r| is at most √D.
