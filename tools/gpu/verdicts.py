@@ -11,7 +11,7 @@ from gpu.parts import continues
 from opconform import files
 from opconform.ops import OPS
 from opconform.report.results import FORMAT_VERSION, Report
-from peer_record import packed, unpacked
+from peers.record import packed, unpacked
 
 _writing = threading.Lock()
 

@@ -8,15 +8,16 @@ import provenance
 from opconform import files
 from opconform.report.coverage.model import Coverage
 from opconform.report.results import Report
-from peer_record import packed
+from peers.libraries import LIBRARIES
+from peers.record import packed
 from pipeline import COVERAGE, REPORTS, RUN, plan, text
 
 RECORDED = REPORTS / "recorded"
 SUMMARY = provenance.ROOT / "docs/coverage-summary.md"
 GPU_RESULTS = plan.results("cuda")
 KEPT = [
-    GPU_RESULTS,
-    *(REPORTS / f"{name}.json" for name in ("peers", "evidence", "mutation", "suite-speed")),
+    *(REPORTS / f"peers/{key}.json" for key in LIBRARIES),
+    *(REPORTS / f"{name}.json" for name in ("evidence", "mutation", "suite-speed")),
     *(REPORTS / f"{name}.json" for name in ("verify", "bench", "bench-avx2", "bench-cuda")),
 ]
 
@@ -80,7 +81,12 @@ def contents(source: Path) -> bytes:
 
 
 def main() -> None:
-    for source, target in {**{path: RECORDED / path.name for path in KEPT}, RUN: SUMMARY}.items():
+    targets = {path: RECORDED / path.relative_to(REPORTS) for path in KEPT}
+    for source, target in {
+        GPU_RESULTS: RECORDED / GPU_RESULTS.name,
+        **targets,
+        RUN: SUMMARY,
+    }.items():
         name = target.relative_to(provenance.ROOT)
         if why := objection(source):
             print(f"Left {name} as it is. Of {source.relative_to(provenance.ROOT)}: {why}.")

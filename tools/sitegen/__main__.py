@@ -25,7 +25,7 @@ def generated(reports: Reports) -> Iterator[tuple[str, str]]:
         yield f"ops/{op.name}.md", ops.page(op, reports)
         yield f"clauses/{op.name}.md", clauses.page(op, reports, coverage)
     yield from results.files(reports)
-    yield "peers.md", peers.page(reports)
+    yield from peers.files(reports)
     yield "trust.md", trust.page(reports)
     timings = {name: reports.read(name) for name in ("bench", "bench-avx2", "bench-cuda")}
     yield "benchmarks.md", benchmarks.page(*timings.values())

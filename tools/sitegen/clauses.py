@@ -29,7 +29,7 @@ def _known_inputs(clause: Clause) -> Iterator[str]:
 
 
 def page(op: Op, reports: Reports, coverage: Coverage) -> str:
-    runs = [*reports.implementations, *reports.peers]
+    runs = [*reports.implementations, *(peer.run for peer in reports.peers)]
     return render(
         "clauses.md.jinja",
         op=op,

@@ -3,8 +3,9 @@
 import json
 
 from opconform.ops import OPS
+from peers.libraries import LIBRARIES
 
-SECTIONS = {
+SECTIONS: dict[str, list[object]] = {
     "Guides": [
         "guides/port.md",
         "guides/failures.md",
@@ -17,11 +18,14 @@ SECTIONS = {
         "guides/add-an-op.md",
     ],
     "Spec": ["contract.md", "numerics.md", *(f"generated/ops/{op}.md" for op in OPS)],
+    "Libraries": [
+        {"The matrix": "generated/peers.md"},
+        *(f"generated/peers/{key}.md" for key in LIBRARIES),
+    ],
     "Evidence": [
         "generated/results.md",
         "generated/coverage/index.md",
         "generated/trust.md",
-        "generated/peers.md",
         "generated/benchmarks.md",
         "generated/suite-speed.md",
     ],

@@ -1,6 +1,6 @@
 """Reads reports/. Any report may be absent or stale, and the pages then say so."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +9,13 @@ from typing import Any
 import provenance
 from opconform import files
 from opconform.errors import UsageError
-from opconform.judging.verdicts import overall
+from opconform.judging.verdicts import Result, overall
 from opconform.report import results
 from opconform.report.html import Run
 from opconform.report.results import Report
-from peer_record import unpacked
+from peers.causes import UNEXPLAINED, Cause, explained, read_causes
+from peers.libraries import LIBRARIES, Library
+from peers.record import unpacked
 
 IMPLEMENTATIONS = {
     "scalar": "Scalar",
@@ -37,6 +39,42 @@ class Record:
 
     def verdicts(self) -> Report:
         return unpacked(self.data) if "counts" in self.data else Report.read(self.path)
+
+
+@dataclass(frozen=True)
+class Peer:
+    """Another library's results, and their causes."""
+
+    library: Library
+    record: Record | None
+
+    @cached_property
+    def run(self) -> Run:
+        if not self.record:
+            return Run(self.library.name)
+        return Run(self.library.name, self.record.verdicts(), self.record.stale)
+
+    @property
+    def version(self) -> str:
+        return self.record["versions"].get(self.library.package, "") if self.record else ""
+
+    @cached_property
+    def causes(self) -> dict[Cause, list[Result]]:
+        return explained(read_causes(self.library.key), self.run.results)
+
+    @property
+    def is_unexplained(self) -> bool:
+        return UNEXPLAINED in self.causes
+
+    def causes_in(self, op: str, dtype: str) -> list[Cause]:
+        return [
+            cause
+            for cause, results in self.causes.items()
+            if any(result.op == op and result.dtypes[:1] == [dtype] for result in results)
+        ]
+
+    def conventions(self, op: str) -> Sequence[str]:
+        return self.run.report.declaration.conventions.get(op, ()) if self.run.report else ()
 
 
 @dataclass(frozen=True)
@@ -66,13 +104,5 @@ class Reports:
         return [self._implementation(key, name) for key, name in IMPLEMENTATIONS.items()]
 
     @cached_property
-    def peer_record(self) -> Record | None:
-        return self.read("peers")
-
-    @cached_property
-    def peers(self) -> list[Run]:
-        if not (record := self.peer_record):
-            return []
-        return [
-            Run(name, unpacked(report), record.stale) for name, report in record["peers"].items()
-        ]
+    def peers(self) -> list[Peer]:
+        return [Peer(library, self.read(f"peers/{key}")) for key, library in LIBRARIES.items()]

@@ -28,9 +28,10 @@ from opconform.judging.verdicts import STATUSES, Result
 from opconform.ops import CLAUSES, OPS
 from opconform.ports.declaration import Declaration
 from opconform.report.coverage.model import Coverage, Line
-from opconform.report.html import BADGES
+from opconform.report.html import BADGES, first_dtypes
 from opconform.report.results import Report
-from peer_record import packed
+from peers import causes
+from peers.record import packed
 from sitegen.__main__ import main
 
 HOSTILE = "<script>hacked=1</script> | *a* [b](c.md) {: .d} --8<-- `e`"
@@ -53,6 +54,26 @@ def run(statuses, **declared):
     results += [Result("clamp", clause, ["fp16"], status) for clause, status in halves]
     declaration = Declaration("kernel", ["clamp"], notes=[HOSTILE], **declared)
     return asdict(Report(HOSTILE, declaration, 0, "default", results))
+
+
+CAUSES = """
+[[cause]]
+id = "sum"
+kind = "fault"
+title = "`log_softmax` keeps its sum in 16 bits"
+text = "So it is off."
+clauses = ["log_softmax.*"]
+snippet = "import torch"
+prints = "0.0"
+right = "-0.00247"
+
+[[cause]]
+id = "three-stores"
+kind = "convention"
+title = "Three operators"
+text = "Each stores 16 bits."
+clauses = ["modulate.formula"]
+"""
 
 
 def write_reports(root):
@@ -88,6 +109,16 @@ def write_reports(root):
     legal = {"name": HOSTILE, "summary": HOSTILE, "seeds": 2, "thorough": True}
     peer = msgspec.convert(run(["failed", "failed", "passed"]), Report)
     peer.results[0].reason = ""
+    peer.declaration.conventions = {"silu_and_mul": ["round_activation"]}
+    peer.results += [
+        Result(op, f"{op}.{name}", ["bf16"], status, failure=["x = [[6, 0]]"])
+        for op, name, status in [
+            ("log_softmax", "formula", "failed"),
+            ("modulate", "formula", "failed"),
+            ("modulate", "a_clause_that_is_gone", "not_run"),
+            ("silu_and_mul", "formula", "passed"),
+        ]
+    ]
     stamp = provenance.stamp([SOURCE], root=root) | {"commit": "0123abc"}
     reports = {
         "coverage": counts,
@@ -96,7 +127,7 @@ def write_reports(root):
         "results/cuda-emulated": run(["passed"], runs_on="emulated"),
         "results/cuda": run(["not_run"], unavailable=HOSTILE),
         "results/front": run(["passed"]) | {"sources": {"paths": [SOURCE], "sha256": "0"}},
-        "peers": {"peers": {HOSTILE: packed(peer)}},
+        "peers/torch": packed(peer) | {"versions": {"torch": HOSTILE}},
         "bench": {
             "cells": cells,
             "probes": {},
@@ -127,7 +158,10 @@ def sources(tmp_path_factory):
     shutil.copytree(provenance.ROOT / "docs", root / "docs", ignore=ignore)
     shutil.copy(provenance.ROOT / "mkdocs.yml", root)
     write_reports(root)
-    assert main(["--root", str(root)]) == 0
+    (root / "torch.toml").write_text(CAUSES)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(causes, "FOLDER", root)
+        assert main(["--root", str(root)]) == 0
     return root
 
 
@@ -276,6 +310,7 @@ def test_each_formula_is_well_formed(site):
         *[
             "results",
             "peers",
+            "peers/torch",
             "trust",
             "benchmarks",
             "ops/clamp",
@@ -340,7 +375,32 @@ def test_losses_escapes_and_unexplained_differences_are_shown(page):
     assert "All 2 1 2 0" in trust
     assert "missed on 1 of 2 seeds" in trust
     assert "mutants 9 9 killed 6 6 equivalent 3 3" in trust
-    assert "Unexplained" in text("peers")
+    assert "? unexplained" in text("peers")
+
+
+def test_a_librarys_cell_leads_to_its_cause(page):
+    def cell(op, dtype):
+        page.goto("generated/peers.html")
+        place = first_dtypes(OPS[op].dtypes).index(dtype)
+        row = page.locator(f"//tr[th/a/code='{op}']/following-sibling::tr[{place}]")
+        return row.locator("td").nth(1)
+
+    cell("log_softmax", "bf16").get_by_role("link", name="fault").click()
+    assert "log_softmax" in page.locator("h2:target").inner_text()
+    shown = " ".join(page.locator("article").inner_text().split())
+    assert "import torch" in shown
+    assert "The right answer is" in shown
+
+    two_causes = cell("modulate", "bf16")
+    two_causes.get_by_text("unexplained +1").click()
+    two_causes.locator("p", has_text="convention").get_by_role("link").click()
+    assert "convention" in page.locator("h2:target + p").inner_text()
+
+    passed = cell("silu_and_mul", "bf16")
+    assert "passed" in passed.inner_text()
+    passed.get_by_role("link").click()
+    assert page.locator("h3:target").inner_text().startswith("round_activation")
+    assert "not run" in cell("gelu", "bf16").inner_text()
 
 
 def article(page, name):

@@ -1,6 +1,5 @@
-"""The site's generator, piece by piece, and the program that judges the peers."""
+"""The site's generator, piece by piece."""
 
-import fnmatch
 import json
 import re
 from html import unescape
@@ -8,16 +7,14 @@ from html import unescape
 import numpy as np
 import pytest
 
-import peers
 import provenance
 from opconform.judging.verdicts import Result
-from opconform.ops import CLAUSES, OPS
+from opconform.ops import OPS
 from opconform.ports.declaration import Declaration
 from opconform.report.results import Report
 from sitegen import ops, plots
 from sitegen.__main__ import generated, main
 from sitegen.example import example
-from sitegen.peers import CAUSES, UNEXPLAINED, cause
 from sitegen.reports import Reports
 
 
@@ -94,7 +91,8 @@ def test_the_plot_has_legal_ports_under_the_bound_and_faulty_ones_over_it(summab
 def test_with_no_report_nothing_looks_passed(tmp_path):
     pages = dict(generated(Reports(tmp_path)))
     for name in ("results", "peers", "trust", "benchmarks", "coverage/index", "ops/cast"):
-        without_legend = re.sub(r"(?s)<details.*?</details>", "", pages[f"{name}.md"])
+        legend = r"(?s)<details.*?</details>|<th>Meaning</th>.*?</table>"
+        without_legend = re.sub(legend, "", pages[f"{name}.md"])
         assert set(re.findall(r'"status ([\w-]+)"', without_legend)) == {"not-run"}, name
 
 
@@ -126,29 +124,3 @@ def test_a_broken_report_is_named(tmp_path, capsys, text):
     (tmp_path / "reports/results/jit.json").write_text(text)
     assert main(["--root", str(tmp_path)]) == 2
     assert "jit.json" in capsys.readouterr().err
-
-
-def test_every_cause_names_a_peer_and_clauses_that_exist():
-    assert set(CAUSES) <= set(peers.EXAMPLES)
-    patterns = {p for entries in CAUSES.values() for entry in entries for p in entry["clauses"]}
-    assert patterns == {pattern for pattern in patterns if fnmatch.filter(CLAUSES, pattern)}
-
-
-def test_a_cause_does_not_spread_to_another_peer_or_dtype():
-    def why(peer, dtype):
-        return cause(peer, Result("modulate", "modulate.formula", [dtype], "failed"))
-
-    assert why("PyTorch", "bf16") != UNEXPLAINED
-    assert why("PyTorch", "fp32") == why("NumPy", "bf16") == UNEXPLAINED
-
-
-def test_a_peer_is_judged_and_one_that_cannot_be_built_is_not_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(peers, "COMPILER", [str(tmp_path / "no-compiler")])
-    options = ["--peer=NumPy", "--peer=C", "--op=rms_norm_vector"]
-    assert peers.main([*options, f"--output={tmp_path}/reports/peers.json"]) == 2
-    reports = Reports(tmp_path)
-    numpy, c = reports.peers
-    assert {result.status for result in numpy.results} == {"passed"}
-    assert not c.results
-    assert "no-compiler" in c.report.declaration.unavailable
-    assert not reports.peer_record["complete"]

@@ -1,7 +1,6 @@
-"""A peer's report as peers.json keeps it: failures in full, and counts of the other results.
+"""A report as it is committed: failures in full, and counts of the other results.
 
-The file is committed, so it has no entry for each pass. A count names the clauses that it stands
-for, so that a clause added later never shows as passed.
+A count names the clauses that it stands for, so that a clause added later never shows as passed.
 """
 
 from collections import defaultdict
