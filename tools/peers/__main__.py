@@ -27,8 +27,9 @@ def _read(path: Path) -> Report:
 
 def judge(library: Library, ops: Sequence[str], jobs: int, path: Path, folder: Path) -> None:
     """Writes the report. That of some ops keeps the others' earlier results, and is partial."""
+    version = library.version(folder)
     stamp = provenance.stamp([*library.paths, *provenance.SUITE])
-    stamp["versions"][library.package] = library.version(folder)
+    stamp["versions"][library.package] = version
     output = folder / "run.json"
     command = [sys.executable, "-m", "opconform", "run", "--port", library.port(folder)]
     command += ["--json", output, "--failures", folder, f"--jobs={jobs}", *library.options]

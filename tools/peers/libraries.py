@@ -21,8 +21,11 @@ class NotRunError(Exception):
 
 def run(command: Sequence[str | Path], statuses: Sequence[int] = (0,)) -> str:
     """What the command printed."""
+    variables = os.environ | {"OPENVINO_TELEMETRY_OPTOUT": "1"}  # or its import calls home
     try:
-        done = subprocess.run(command, cwd=provenance.ROOT, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=provenance.ROOT, env=variables, capture_output=True, text=True
+        )
     except OSError as error:
         raise NotRunError(f"{command[0]}: {error.strerror}") from None
     if done.returncode not in statuses:
@@ -68,8 +71,11 @@ class Ggml(Library):
     """Installed where the compiler finds it, or under $GGML_PREFIX."""
 
     language = "c"
-    _VERSION = """#include <ggml.h>
-int main(void) { printf("%s (%s)", ggml_version(), ggml_commit()); }
+    _VERSION = """#include <ggml-cpu.h>
+int main(void) {  // Its kernels depend on the instruction set that it was built for.
+  const char *set = ggml_cpu_has_avx512() ? " AVX-512" : ggml_cpu_has_avx2() ? " AVX2" : "";
+  printf("%s%s", ggml_version(), set);
+}
 """
 
     def _built(self, source: str | Path, target: Path, *flags: str) -> Path:
