@@ -1,4 +1,5 @@
-"""Runs the commands and snippets of the README and the guides, each page in order.
+"""Runs the commands and snippets of the README and the guides, each page in order, and follows
+the links as GitHub would. test_site.py follows them on the site.
 
 A block with a title is a file to write, or to add to if the title ends in ", continued".
 A shell line ends in `# exits with N` unless N is 0.
@@ -56,3 +57,44 @@ def test_every_block_runs_and_prints_what_the_page_shows(page, tmp_path):
         elif language == "text" and printed:
             assert [line for line in text.splitlines() if line.strip() not in printed] == []
     assert ran
+
+
+def as_on_github(page):
+    """Its prose. The site's own parts lie in comments, which the snippets extension unwraps."""
+    text = page.read_text(encoding="utf-8")
+    return re.sub(r"^```.*?^```$|<!--.*?-->", "", text, flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", as_on_github(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
+def broken_links(page, committed):
+    def works(link):
+        name, _, anchor = link.partition("#")
+        target = (page.parent / name).resolve() if name else page
+        return target in committed and (not anchor or anchor in anchors(target))
+
+    prose = re.sub(r"`[^`]*`", "", as_on_github(page))
+    links = re.findall(r"\]\((?!https://)([^)]*)\)", prose)
+    return [link for link in links if not works(link)] + re.findall("--8<--.*", prose)
+
+
+def test_every_link_works_on_github():
+    listed = subprocess.run(["git", "ls-files", "-z"], cwd=ROOT, capture_output=True, text=True)
+    if not listed.stdout:
+        pytest.skip("this is no git checkout")
+    files = {ROOT / name for name in listed.stdout.split("\0") if name}
+    committed = files | {file.parent for file in files}
+    broken = {page: broken_links(page, committed) for page in files if page.suffix == ".md"}
+    assert {page: links for page, links in broken.items() if links} == {}
+
+
+def test_a_link_to_a_missing_file_or_heading_is_broken(tmp_path):
+    page = tmp_path / "a.md"
+    page.write_text(
+        "## Use `run`\n[a](#use-run) [b](a.md#run) ![c](generated/c.svg)\n"
+        '--8<-- "d.html"\n<!-- [e](generated/e.md) -->\n'
+    )
+    assert broken_links(page, {page}) == ["a.md#run", "generated/c.svg", '--8<-- "d.html"']
