@@ -109,7 +109,7 @@ def write_reports(root):
     legal = {"name": HOSTILE, "summary": HOSTILE, "seeds": 2, "thorough": True}
     peer = msgspec.convert(run(["failed", "failed", "passed"]), Report)
     peer.results[0].reason = ""
-    peer.declaration.conventions = {"silu_and_mul": ["round_activation"]}
+    peer.declaration.conventions.update(silu_and_mul=["round_activation"])
     peer.results += [
         Result(op, f"{op}.{name}", ["bf16"], status, failure=["x = [[6, 0]]"])
         for op, name, status in [
