@@ -1,12 +1,20 @@
 """Conventions: how a port declares one, and how a report names the one that a port follows."""
 
+import functools
+import types
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 from native import build, judged, opconform
 from opconform import assert_conforms
-from opconform.ops import OPS
+from opconform.explain.explainer import Explainer
+from opconform.judging.runner import Runner
+from opconform.judging.selection import Selection
+from opconform.numerics.formats import FP16
+from opconform.ops import CLAUSES, OPS
+from opconform.ports.port import Port
 from test_vectors import run_vectors
 
 CHOSEN = ("--op", "rms_norm_forward", "--dtype", "bf16")
@@ -65,6 +73,24 @@ def test_a_convention_does_not_hide_another_fault(tmp_path):
     assert "explains every output" not in found.text
     assert "would still fail" in found.text
     assert "sizes" in judged("run", "--port", tmp_path / "p.py", *CHOSEN, *OPTION).named("failed")
+
+
+SUMS_IN_FP16 = """import numpy as np
+def log_softmax(x, y):
+    shifted = x.astype("f") - x.astype("f").max(-1, keepdims=True, initial=-np.inf)
+    y[...] = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True).astype("e").astype("f"))
+"""
+
+
+def test_an_explanation_fits_the_example_beside_it():
+    """The call as drawn has a subnormal result, and the one that it shrinks to has none."""
+    exec(SUMS_IN_FP16, vars(module := types.ModuleType("port")))
+    with Port.in_process(module) as opened:
+        explainer = functools.partial(Explainer, least_seconds=60)
+        runner = Runner(opened, Selection(["log_softmax"]), explainer=explainer)
+        result = runner.verdict(CLAUSES["log_softmax.subnormals"], (FP16,))
+    assert (result.status, result.diagnosis) == ("failed", None)
+    assert "approximate" not in " ".join(result.failure)
 
 
 def test_a_port_that_declares_a_convention_is_held_to_it(tmp_path):

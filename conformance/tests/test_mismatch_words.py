@@ -5,9 +5,11 @@ import pytest
 
 from opconform.inputs.draw import known_call
 from opconform.inputs.values import poison
+from opconform.judging.verdicts import Result
 from opconform.judging.violations import wrong_value
 from opconform.numerics.formats import BF16, FP16, FP32
 from opconform.ops import OPS
+from opconform.report.terminal import failure_text
 
 
 def told(call, **outputs):
@@ -34,7 +36,8 @@ def test_an_element_that_keeps_its_poison_was_never_written(fmt, kind, words):
 def test_a_zero_is_not_taken_for_an_unwritten_integer():
     call = known_call(OPS["threshold_u8"], (FP32,), {"x": [[2]], "t": 1})
     assert told(call, y=[[85]]) == "y[0,0] was never written; allowed 1 (0x01)"
-    assert "never" not in told(call.having(y=np.zeros((1, 1), np.int8)), y=[[0]])
+    zeros = call.having(y=np.zeros((1, 1), np.int8))
+    assert told(zeros, y=[[0]]) == "y[0,0] = 0 (0x00); allowed 1 (0x01)"
 
 
 def test_an_argument_that_was_not_updated_holds_its_old_value():
@@ -72,3 +75,9 @@ def test_a_cast_gives_the_bits_of_its_input(fmt, src, dst, ending):
 def test_any_exact_op_names_a_tie():
     call = known_call(OPS["add_row_bias_inplace"], (BF16,), {"y": [[1]], "bias": [256]})
     assert told(call, y=[[258]]).endswith("1 ulp above; before rounding it is 257.0, a tie")
+
+
+def test_a_failure_names_only_the_limits_of_its_op():
+    limits = {"alignment": 16, "softmax.D": [8], "log_softmax.D": [4]}
+    result = Result("softmax", "softmax.formula", ["fp32"], "failed", limits=limits)
+    assert "Within LIMITS = {'alignment': 16, 'softmax.D': [8]}" in failure_text(result, "port")

@@ -79,7 +79,10 @@ def test_a_right_port_passes_whatever_it_prints(run, monkeypatch):
     ("act", "said"),
     [
         ("ctypes.string_at(0)", "died of SIGSEGV"),
-        ("print('last words', flush=True); os.abort()", "SIGABRT; it last printed: last words"),
+        (
+            "print('\\x1b[1;31mlast words', flush=True); os.abort()",
+            "SIGABRT; it last printed: last words",
+        ),
         ("os._exit(0)", "exit(0)"),
         ("sys.exit(0)", "SystemExit"),
         ("raise KeyboardInterrupt", "died of SIGINT"),

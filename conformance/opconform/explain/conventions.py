@@ -53,16 +53,18 @@ class ConventionFinder:
         self._still_failing: dict[tuple[Op, Dtypes], tuple[str | None, int]] = {}
 
     def advice(self, prop: Property, shown: Sequence[tuple[Call, Outputs]]) -> list[str]:
+        """Of the first variant that explains every output, or else the first that fits these."""
+        in_part: list[str] = []
         for variant in explaining(shown):
             if (key := (variant, prop.dtypes)) not in self._still_failing:
                 self._still_failing[key] = self._first_failing(prop, variant)
-            failing, passed = self._still_failing[key]
-            if failing != "formula" or passed >= _BY_CHANCE:
-                what = (
-                    f"this failure, but {failing} would still fail" if failing else "every output"
-                )
-                return advice(variant, what, declaration(variant, self._port.kind))
-        return []
+            (failing, passed), how = self._still_failing[key], declaration(variant, self._port.kind)
+            if not failing:
+                return advice(variant, "every output", how)
+            if not in_part and (failing != "formula" or passed >= _BY_CHANCE):
+                what = f"this failure, but {failing} would still fail on other inputs"
+                in_part = advice(variant, what, how)
+        return in_part
 
     def _first_failing(self, prop: Property, variant: Op) -> tuple[str | None, int]:
         """The first clause that the port fails as this variant, and after how many of its calls."""

@@ -53,8 +53,8 @@ class Explainer:
         self._spent += time.monotonic() - start
         wrong_value = failure.violation.kind == "value" and not failure.call.misuse
         if self._advises and op.conventions and wrong_value:
-            shown = (failure.call, failure.outputs) if failure.outputs else self._shown(shrunk[0])
-            failure.convention = self._conventions.advice(prop, [shown]) if shown[1] else ()
+            shown = self._as_found_and_shrunk(failure, shrunk[0])
+            failure.convention = self._conventions.advice(prop, shown) if shown else ()
         if self.history.port.restartable:
             self._reproducer.settle(failure, *shrunk)
         else:
@@ -63,7 +63,7 @@ class Explainer:
 
     def _shrink(self, prop: Property, failure: Failure, seconds: float) -> tuple[Call, Violation]:
         """Diagnoses too, since a call that is too large for that may shrink to one that is not."""
-        call, violation, outputs = failure.call, failure.violation, failure.outputs
+        call, violation = failure.call, failure.violation
         check, limits = self.history.check, self.history.port.limits
         if check(call) is None:
             failure.recurrence = "once"
@@ -72,12 +72,18 @@ class Explainer:
         if failure.scores is not None:
             prop.shrink(failure.scores, partial(_fails_in_time, shrinker))
         shrinker.run()
-        if violation.kind == "value" and not call.misuse:
-            if not outputs:
-                call, outputs = self._shown(shrinker.call)
-            if outputs:
-                failure.diagnosis = diagnose(call, outputs, partial(self._further_calls, prop))
+        wrong_value = violation.kind == "value" and not call.misuse
+        if wrong_value and (shown := self._as_found_and_shrunk(failure, shrinker.call)):
+            failure.diagnosis = diagnose(
+                *shown[0], lambda it: itertools.chain(shown[1:], self._further_calls(prop, it))
+            )
         return shrinker.call, shrinker.violation
+
+    def _as_found_and_shrunk(self, failure: Failure, shrunk: Call) -> list[tuple[Call, Outputs]]:
+        """Those that are small enough. An explanation must also fit the call that is printed."""
+        both = [(failure.call, failure.outputs)]
+        both += [self._shown(shrunk)] if shrunk is not failure.call else []
+        return [(call, outputs) for call, outputs in both if outputs]
 
     def _shown(self, call: Call) -> tuple[Call, Outputs]:
         outcome = self.history.call(call)

@@ -126,7 +126,8 @@ def describe_mismatch(call: Call, judgement: Judgement) -> str:
     elif unchanged and (unwritten := _unwritten(call, wrong)):
         text = f"{element} {unwritten}; {_allowed(wrong)}"
     else:
-        verb = "still holds its old value," if unchanged else "="
+        # An integer output has so few values that it often gets its old one again.
+        verb = "still holds its old value," if unchanged and wrong.fmt.precision else "="
         text = f"{element} {verb} {got}; {_allowed(wrong)}{_distance(wrong)}{_origin(call, wrong)}"
     if judgement.wrong > 1:
         text += f" ({judgement.wrong:,} of {judgement.elements:,} elements are wrong)"
@@ -161,7 +162,7 @@ def _allowed(wrong: Mismatch) -> str:
 
 def _distance(wrong: Mismatch) -> str:
     fmt, got, low, high = wrong.fmt, wrong.got, wrong.low, wrong.high
-    if math.isnan(low) or math.isnan(got):
+    if math.isnan(low) or math.isnan(got) or not fmt.precision:
         return ""
     steps = abs(fmt.ordinal(got) - fmt.ordinal(high if got > high else low))
     distance = f"{steps:,} ulp{'s' * (steps != 1)} {'above' if got > high else 'below'}"

@@ -134,8 +134,8 @@ in the mask at a key that `causal` hides.""",
             "The scaled q, and the scores at each step, may be rounded to q's dtype.",
             "eager attention in Hugging Face's transformers",
         ),
+        APPROXIMATE,  # A report names the first that fits, and this one admits less than the next.
         TF32_OPERANDS,
-        APPROXIMATE,
     ],
 )
 attention_sizes.add(op)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import time
@@ -21,6 +22,7 @@ FLOOD_BYTES = 2**28
 """Of output in one call."""
 WORKER = "opconform.ports.worker"
 KEPT_OUTPUT = 8000
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
 def arguments(source: str, *fds: int) -> list[str]:
@@ -156,6 +158,6 @@ class Isolated:
 
 
 def last_words(tail: bytes) -> str:
-    text = tail.decode(errors="replace")
+    text = _COLOUR.sub("", tail.decode(errors="replace"))
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     return f"; it last printed: {' / '.join(lines[-3:])[-400:]}" if lines else ""

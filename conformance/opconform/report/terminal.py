@@ -32,8 +32,9 @@ def command(*words: str) -> str:
 
 def failure_text(result: Result, port: str, options: Sequence[str] = (), sentence: str = "") -> str:
     lines = [sentence or CLAUSES[result.clause].sentence, *result.failure]
-    if result.limits:
-        lines.append(f"Within LIMITS = {result.limits}")
+    own = (key for key in result.limits if "." not in key or key.startswith(f"{result.op}."))
+    if limits := {key: result.limits[key] for key in own}:
+        lines.append(f"Within LIMITS = {limits}")
     if result.conventions:
         lines.append(f"Judged with {' and '.join(result.conventions)}")
     if result.failure_file:
