@@ -10,10 +10,11 @@
  * Its kernels are chosen when it is compiled, so results depend on the build's instruction set.
  *
  * A kernel aborts on a dtype that it lacks, and ggml_backend_supports_op says yes all the same.
- * So the dtypes that are declined here follow the kernels' source, as of ggml 0.12.
+ * So the dtypes that are declined here follow the kernels' source, as of ggml 0.21.
  * There is no quantize_fp8, since ggml has no FP8 tensors.
  */
 #include <errno.h>
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -67,13 +68,19 @@ static tensor *into(void *data, tensor *t) {
     return t;
 }
 
-/* Ends the graph with `last`, and runs it. ggml's own allocator places the intermediates. */
-static int run(tensor *last) {
-    add_to_graph(last);
+/* ggml's own allocator places the intermediates, and has kernels work in place where it can. */
+static int compute_graph(void) {
     ggml_gallocr_t allocator = ggml_gallocr_new(ggml_backend_cpu_buffer_type());
     int status = ENOMEM;
     if (ggml_gallocr_alloc_graph(allocator, graph)) status = ggml_backend_graph_compute(cpu, graph);
     ggml_gallocr_free(allocator);
+    return status;
+}
+
+/* Ends the graph with `last`, and runs it. The allocator aborts on a graph of empty tensors. */
+static int run(tensor *last) {
+    add_to_graph(last);
+    int status = ggml_is_empty(last) ? OPCONFORM_OK : compute_graph();
     new_graph();
     return status;
 }
@@ -149,7 +156,6 @@ int opconform_rms_norm_backward(opconform_dtype dtype, int64_t rows, int64_t D, 
                                 const void *gamma, const void *dy, float eps, void *dx,
                                 void *dgamma) {
     if (dtype != OPCONFORM_FP32) return OPCONFORM_UNSUPPORTED;
-    if (rows == 0 || D == 0) return OPCONFORM_OK;
     tensor *terms = ggml_mul(ctx, ggml_rms_norm(ctx, MATRIX(x), eps), MATRIX(dy));
     tensor *sums = ggml_repeat_back(ctx, terms, VECTOR(gamma, D));
     add_to_graph(ggml_add_inplace(ctx, VECTOR(dgamma, D), sums));
@@ -170,7 +176,6 @@ int opconform_rms_norm_strided(opconform_dtype x_dtype, opconform_dtype scale_dt
                                int64_t inner, int64_t stride, const void *x, const void *scale,
                                const void *bias, float eps, void *y, void *inv_rms) {
     if (compute == OPCONFORM_FP64 || y_dtype == OPCONFORM_FP64) return OPCONFORM_UNSUPPORTED;
-    if (outer == 0 || inner == 0 || stride == 0) return OPCONFORM_OK;
     tensor *rows = widen(ggml_transpose(ctx, wrap(x_dtype, x, stride, inner, outer)));
     if (inv_rms) {
         tensor *mean = ggml_mean(ctx, ggml_sqr(ctx, rows));
@@ -282,6 +287,9 @@ static tensor *flash_attention(tensor *q, tensor *k, tensor *v, tensor *mask, fl
 
 static tensor *unfused_attention(tensor *q, tensor *k, tensor *v, tensor *mask, float scale) {
     tensor *weights = ggml_soft_max_ext(ctx, ggml_mul_mat(ctx, k, q), mask, scale, 0);
+    /* A sink of the least score takes the weight of a query that sees no key, and of no other. */
+    tensor *sinks = ggml_new_tensor_1d(ctx, GGML_TYPE_F32, q->ne[2]);
+    ggml_soft_max_add_sinks(weights, ggml_fill(ctx, sinks, -FLT_MAX));
     return ggml_mul_mat(ctx, ggml_cont(ctx, ggml_transpose(ctx, v)), weights);
 }
 
