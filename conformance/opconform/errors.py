@@ -1,4 +1,4 @@
-"""The error for anything the user can put right."""
+"""The errors that several layers raise."""
 
 
 class UsageError(ValueError):
@@ -7,3 +7,7 @@ class UsageError(ValueError):
 
 class MemoryShortage(UsageError):
     """The memory that the suite shares with a port cannot be had, which is no fault of the port."""
+
+
+class NotJudged(AssertionError):
+    """No element is known to be wrong, but some lie where the contract gives no result."""

@@ -306,6 +306,34 @@ def test_a_result_of_the_wrong_kind_fails(kernel, words):
     assert words in failure(kernel, torch.relu, torch.randn(2, 3))
 
 
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        (
+            lambda y: (y, None),
+            lambda y: (None, y),
+            "(None, tensor), and the reference (tensor, None)",
+        ),
+        (lambda y: y, lambda y: [None, y], "(None, tensor), and the reference (tensor)"),
+        (lambda y: (y, None, y), lambda y: (y, y, None), "(tensor, tensor, None), and"),
+        (lambda y: {"a": y, "b": None}, lambda y: {"b": y}, "at ['b'], and the reference at ['a']"),
+        (lambda y: [{"a": y, "b": -y}], lambda y: [{"b": y, "a": -y}], "out0[0"),
+    ],
+)
+def test_a_result_in_the_wrong_place_fails(right, wrong, words):
+    assert words in failure(lambda x: wrong(x.relu()), lambda x: right(x.relu()), torch.rand(3))
+
+
+def test_a_kernel_may_order_its_keys_otherwise_and_add_a_last_none():
+    def reference(x):
+        return x + 1, {"a": x * 2, "b": {"c": -x, "d": x}}
+
+    def kernel(x):
+        return x + 1, {"b": {"d": x, "c": -x}, "a": x * 2}, None
+
+    assert len(verify(kernel, reference, torch.rand(3), only="example").widths) == 4
+
+
 def test_strides_and_nested_arguments_reach_the_kernel():
     def reference(out, pair, mode):
         return {"sum": out + pair[0], "none": None, "larger": out > pair[1]}

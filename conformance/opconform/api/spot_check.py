@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform.errors import UsageError
+from opconform.errors import NotJudged, UsageError
 from opconform.explain.conventions import advice, explaining
 from opconform.explain.diagnose import diagnose
 from opconform.inputs.values import as_scalar, poison
@@ -24,10 +24,6 @@ from opconform.spec import Arg, Args, Call, Dtypes, Op, Shape, label
 
 _DIAGNOSED_ELEMENTS = range(256, 2**20)
 """With fewer, a wrong explanation could fit by chance."""
-
-
-class NotJudged(AssertionError):
-    """No element is known to be wrong, but some lie where the contract gives no result."""
 
 
 @default_mode()
@@ -50,7 +46,7 @@ def assert_conforms(
     after. `depth` is the kernel's longest chain of additions, which tightens the bound on sums.
     `conventions` names those of the op's conventions that the kernel follows.
 
-    Returns the share of the error bound that was used, from 0 to 1. An exact op gives 0.
+    Returns the fraction of the error bound that was used, from 0 to 1. An exact op gives 0.
     """
     names = [conventions] if isinstance(conventions, str) else conventions
     definition = find_op(op).following(names) if names else find_op(op)
@@ -151,9 +147,8 @@ def _assemble(op: Op, given: Args, found: Args) -> tuple[Call, dict[str, Array]]
         fmt, folded = arg.format(dtypes), tuple(sizes[axis] for axis in arg.axes)
         shape = (*leading, *folded[1:]) if arg.axes[0] == op.axes[0] else folded
         # A vector may have any shape with as many elements.
-        fits = (
-            array.size == folded[0] if arg.axes[1:] == () != op.axes[1:] else array.shape == shape
-        )
+        is_vector = len(arg.axes) == 1 and len(op.axes) > 1
+        fits = array.size == folded[0] if is_vector else array.shape == shape
         if not fits or array.dtype != fmt.dtype:
             right = describe_type(poison(fmt, shape))
             raise error(f"{op}: {arg.name} is {describe_type(array)}, not {right}")
@@ -193,9 +188,9 @@ def _sizes(op: Op, given: Args, found: Args) -> tuple[dict[str, int], Shape]:
     sizes = dict(zip(first.axes, (math.prod(leading), *shape[len(shape) - rest :]), strict=True))
     for arg in op.arrays:
         array = given.get(arg.name, found.get(arg.name))
-        if array is not None and (unknown := set(arg.axes) - set(sizes)):
+        if array is not None and (new := set(arg.axes) - set(sizes)):
             if array.ndim < len(arg.axes):
-                raise UsageError(f"{arg.name} must have the axis {min(unknown)}")
+                raise UsageError(f"{arg.name} must have the axis {min(new)}")
             sizes = dict(zip(arg.axes[::-1], array.shape[::-1], strict=False)) | sizes
     return sizes, leading
 

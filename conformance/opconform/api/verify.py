@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from opconform.api.spot_check import NotJudged
 from opconform.api.verifying.options import Options
 from opconform.api.verifying.verification import Verification
-from opconform.errors import UsageError
+from opconform.errors import NotJudged, UsageError
 from opconform.numerics.fp_mode import PortMode, default_mode
 
 

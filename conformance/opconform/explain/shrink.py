@@ -14,7 +14,7 @@ import numpy as np
 from opconform.inputs import shapes
 from opconform.inputs.limits import Limits
 from opconform.judging.violations import Violation
-from opconform.numerics.formats import wide
+from opconform.numerics.formats import Array, Format, wide
 from opconform.spec import Args, Call
 
 _READABLE = 8
@@ -108,6 +108,13 @@ def _cropped(call: Call, axis: str, start: int, size: int) -> Call | None:
     return expanded.having(**args)
 
 
+def with_few_bits(values: Array, fmt: Format) -> Iterator[Array]:
+    """The values cut to 1, 2 and 4 significant bits."""
+    for bits in (1, 2, 4):
+        short = replace(fmt, precision=bits).round(np.atleast_1d(values), np.trunc)
+        yield short.reshape(values.shape)
+
+
 def _simpler(call: Call, name: str) -> Iterator[Args]:
     """The argument as a plain number, or with fewer significant bits. None leaves the domain."""
     arg, value = call.op.arg[name], call[name]
@@ -121,8 +128,7 @@ def _simpler(call: Call, name: str) -> Iterator[Args]:
     plain = [
         np.full_like(values, number) for number in ((1,) if arg.axes or arg.positive else (0, 1))
     ]
-    short = (replace(fmt, precision=bits).round(values, np.trunc) for bits in (1, 2, 4))
-    for simpler in itertools.chain(plain, short):
+    for simpler in itertools.chain(plain, with_few_bits(values, fmt)):
         if np.array_equal(simpler, values):
             return
         yield {name: fmt.array(simpler) if arg.axes else float(simpler[0])}

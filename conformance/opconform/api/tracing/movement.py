@@ -16,13 +16,12 @@ from opconform.api.tracing.values import (
     Operand,
     Unsupported,
     Value,
-    converted,
+    in_any,
     moved,
     reshaped,
     rule,
     step,
     taken,
-    term_in,
 )
 from opconform.numerics.array_bounds import Indexing
 from opconform.numerics.formats import Array
@@ -32,6 +31,7 @@ from opconform.spec import Shape
 
 aten = torch.ops.aten
 _Spoils = Callable[..., Any] | None
+"""Maps the indices that rounding leaves in doubt to the results that then cannot be judged."""
 
 
 def _numbers(shape: Shape, start: int = 0) -> torch.Tensor:
@@ -62,9 +62,7 @@ def _gather(
     """`move` takes the arrays and then the indices. What it fills with 0 is 0."""
     shapes = [(), *(x.shape if isinstance(x, Value) else () for x in arrays)]
     starts = np.cumsum([math.prod(shape) for shape in shapes]).tolist()
-    terms = [
-        converted(x, node.result.dtype) if isinstance(x, Value) else term_in(x) for x in arrays
-    ]
+    terms = [node.chosen(x) for x in arrays]
     how = _indexing(
         shapes, indices, lambda *at: move(*map(_numbers, shapes[1:], starts), *at), spoils
     )
@@ -143,17 +141,19 @@ def _subscript(indices: Sequence[Value | None]) -> tuple[list[Value], Callable[.
     return [index for index in indices if index is not None], subscript
 
 
+def _indexed(subscript: Callable[..., list[Any]], x: torch.Tensor, *at: torch.Tensor) -> Any:
+    return aten.index(x, subscript(*at))
+
+
 @rule("index", "_unsafe_index", integers=True)
 def _index(node: Node, x: Value, indices: Sequence[Value | None]) -> Term:
     (tensors, subscript), later = _subscript(indices), len(x.shape) - len(indices)
 
     def spoils(*doubts: Array) -> Array:
-        doubt = np.any(np.broadcast_arrays(*doubts), 0)
-        return np.reshape(doubt, (*np.shape(doubt), *[1] * later))
+        return in_any(*doubts)[(..., *[None] * later)]
 
     plain = all(index and index.tensor.dtype != torch.bool for index in indices[-len(tensors) :])
-    select = lambda x, *at: aten.index(x, subscript(*at))  # noqa: E731
-    return _gather(node, [x], select, tensors, spoils if plain else None)
+    return _gather(node, [x], partial(_indexed, subscript), tensors, spoils if plain else None)
 
 
 def _accumulate(
@@ -170,8 +170,7 @@ def _index_put(
 ) -> Term:
     tensors, subscript = _subscript(indices)
     if accumulate:
-        select = lambda x, *at: aten.index(x, subscript(*at))  # noqa: E731
-        return x.read + _accumulate(x.shape, values.read, tensors, select)
+        return x.read + _accumulate(x.shape, values.read, tensors, partial(_indexed, subscript))
     mask = indices[0]
     if len(indices) == 1 and mask.tensor.dtype == torch.bool and not values.shape:
         shape = mask.shape + (1,) * (len(x.shape) - len(mask.shape))
@@ -245,8 +244,10 @@ def _nll_loss(
     """PyTorch's decomposition would round each step to 16 bits, which its kernels do not."""
     kept = where(equal(target.term, ignored), 0, 1)
     index = replace(target, term=where(kept, target.term, 0))
-    pick = lambda x, at: x.gather(-1, at[..., None])[..., 0]  # noqa: E731
-    loss = -node.narrow(_gather(node, [x], pick, [index], np.asarray))
+    picked = _gather(
+        node, [x], lambda x, at: x.gather(-1, at[..., None])[..., 0], [index], np.asarray
+    )
+    loss = -node.narrow(picked)
     weights = term_of(1)
     if weight:
         weights = node.narrow(_gather(node, [weight], lambda w, at: w[at], [index], np.asarray))

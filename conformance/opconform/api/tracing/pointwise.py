@@ -249,9 +249,9 @@ def _copysign(node: Node, a: Value, b: Operand) -> Term:
 
 @rule("atan2")
 def _atan2(node: Node, y: Value, x: Value) -> Term:
-    turn = where(x.read < 0, where(y.read < 0, -math.pi, math.pi), 0)
+    half_circle = where(x.read < 0, where(y.read < 0, -math.pi, math.pi), 0)
     on_the_cut = minimum(x.read < 0, equal(y.read, 0))  # where the sign of a zero decides
-    return where(on_the_cut, step("undefined"), _FUNCTIONS["atan"](y.read / x.read) + turn)
+    return where(on_the_cut, step("undefined"), _FUNCTIONS["atan"](y.read / x.read) + half_circle)
 
 
 _COMPARISONS = {"gt": "greater", "ge": "greater_equal", "lt": "less", "le": "less_equal"}
@@ -298,11 +298,6 @@ def _logical(node: Node, a: Value, b: Value) -> Term:
     return minimum(left, right) if "and" in name else maximum(left, right)
 
 
-def _chosen(node: Node, x: Operand) -> Term:
-    """Rounding keeps the order of values, so it may as well come after a choice among them."""
-    return converted(x, node.result.dtype) if isinstance(x, Value) else term_in(x)
-
-
 @rule("neg")
 def _neg(node: Node, x: Value) -> Term:
     return replace(-x.term, format=x.term.format)
@@ -317,8 +312,8 @@ def _abs(node: Node, x: Value) -> Term:
 def _clamp(node: Node, x: Operand, low: Any = None, high: Any = None) -> Term:
     if node.name == "hardtanh":
         low, high = -1 if low is None else low, 1 if high is None else high
-    term = _chosen(node, x) if low is None else maximum(_chosen(node, x), _chosen(node, low))
-    return term if high is None else minimum(term, _chosen(node, high))
+    term = node.chosen(x) if low is None else maximum(node.chosen(x), node.chosen(low))
+    return term if high is None else minimum(term, node.chosen(high))
 
 
 @rule("maximum", "fmax", "relu", integers=True)
@@ -333,7 +328,7 @@ def _minimum(node: Node, a: Operand, b: Operand) -> Term:
 
 @rule("where", integers=True)
 def _where(node: Node, condition: Value, a: Operand, b: Operand) -> Term:
-    return where(condition.term, _chosen(node, a), _chosen(node, b))
+    return where(condition.term, node.chosen(a), node.chosen(b))
 
 
 @rule("masked_fill", integers=True)
@@ -348,7 +343,7 @@ def _convert(node: Node, x: Value, *_: Any, **__: Any) -> Term:
 
 def _filled(node: Node, value: Operand) -> Term:
     exact = node.result.dtype.is_floating_point or isinstance(value, Value)
-    return _chosen(node, value) if exact else constant(node.result.new_tensor(value).item())
+    return node.chosen(value) if exact else constant(node.result.new_tensor(value).item())
 
 
 @rule("copy", "fill", "full", "full_like", integers=True)

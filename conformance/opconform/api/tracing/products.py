@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from opconform.api.tracing.reductions import axes_of, total, variant
+from opconform.api.tracing.reductions import (
+    all_but_channels,
+    by_channel,
+    per_channel,
+    total,
+    variant,
+)
 from opconform.api.tracing.values import Node, Value, moved, reshaped, rounded, rule, step
 from opconform.numerics.evaluation import Along
 from opconform.numerics.formats import TF32, Array
@@ -73,9 +79,8 @@ def _bilinear(node: Node, a: Value, b: Value, function: Callable[..., torch.Tens
 @rule("convolution")
 def _convolution(node: Node, x: Value, weight: Value, bias: Value | None, *options: Any) -> Term:
     term = _bilinear(node, x, weight, lambda x, w: aten.convolution(x, w, None, *options))
-    if bias is None:
-        return term
-    return _biased(node, term, reshaped(bias.read, bias.shape, (-1, *[1] * (len(x.shape) - 2))))
+    shift = by_channel(x, bias)
+    return term if shift is None else _biased(node, term, shift)
 
 
 @rule("convolution_backward")
@@ -93,11 +98,9 @@ def _convolution_backward(
 
         return function
 
-    node = replace(node, result=gradient.tensor)
-    along = axes_of(gradient, [0, *range(2, len(x.shape))])
-    kept = (1, gradient.shape[1], *[1] * (len(x.shape) - 2))
+    node, along = replace(node, result=gradient.tensor), all_but_channels(gradient)
     return [
         _bilinear(node, gradient, weight, gradient_of(0)),
         _bilinear(node, gradient, x, gradient_of(1)),
-        reshaped(total(gradient.read, along), kept, gradient.shape[1:2]),
+        per_channel(total(gradient.read, along), along),
     ]

@@ -37,6 +37,7 @@ from opconform.numerics.formula import (
     where,
 )
 from opconform.numerics.reductions import Axes, Prefixes
+from opconform.spec import Shape
 
 Dims = int | Sequence[int] | None
 
@@ -55,9 +56,12 @@ def amax(x: Term, along: Any) -> Term:
     return step("amax", x, detail=along)
 
 
-def _as_result(node: Node, term: Term, along: Axes) -> Term:
-    kept = tuple(1 if axis in along.axes else n for axis, n in enumerate(along.shape))
-    return reshaped(term, kept, node.shape)
+def _kept(along: Axes) -> Shape:
+    return tuple(1 if axis in along.axes else n for axis, n in enumerate(along.shape))
+
+
+def as_result(node: Node, term: Term, along: Axes) -> Term:
+    return reshaped(term, _kept(along), node.shape)
 
 
 def _summand(node: Node, x: Value) -> Term:
@@ -74,19 +78,19 @@ def _summed(node: Node, x: Value, along: Any) -> Term:
 
 @rule("sum", integers=True)
 def _sum(node: Node, x: Value, dims: Dims = None, *_: Any, **__: Any) -> Term:
-    return _as_result(node, _summed(node, x, along := axes_of(x, dims)), along)
+    return as_result(node, _summed(node, x, along := axes_of(x, dims)), along)
 
 
 @rule("mean")
 def _mean(node: Node, x: Value, dims: Dims = None, *_: Any, **__: Any) -> Term:
     along = axes_of(x, dims)
-    return _as_result(node, step("mean", total(_summand(node, x), along), along.count), along)
+    return as_result(node, step("mean", total(_summand(node, x), along), along.count), along)
 
 
 @rule("prod")
 def _prod(node: Node, x: Value, dim: Dims = None, *_: Any, **__: Any) -> Term:
     along = axes_of(x, dim)
-    return _as_result(node, step("product", _summand(node, x), detail=along), along)
+    return as_result(node, step("product", _summand(node, x), detail=along), along)
 
 
 def _prefixes(x: Value, dim: int) -> Prefixes:
@@ -119,7 +123,7 @@ def _cummax(node: Node, x: Value, dim: int) -> Term:
 def _amax(node: Node, x: Value, dims: Dims = None, keepdim: bool = False) -> Term:
     sign, along = _signed(node), axes_of(x, dims)
     term = truth(x.read) if node.name in ("any", "all") else x.term
-    return _as_result(node, sign(amax(sign(term), along)), along)
+    return as_result(node, sign(amax(sign(term), along)), along)
 
 
 @rule("argmax", "argmin", integers=True)
@@ -127,7 +131,7 @@ def _argmax(node: Node, x: Value, dim: Dims = None, keepdim: bool = False) -> Te
     along = axes_of(x, dim)
     sizes = [n if axis in along.axes else 1 for axis, n in enumerate(x.shape)]
     labels = constant(np.arange(along.count).reshape(sizes))
-    return _as_result(node, step("argmax", _signed(node)(x.read), labels, detail=along), along)
+    return as_result(node, step("argmax", _signed(node)(x.read), labels, detail=along), along)
 
 
 @rule("max", "min", integers=True)
@@ -179,7 +183,7 @@ def _var(
     along = axes_of(x, dims)
     mean, _centred, variance = _moments(x.read, along, 1 if correction is None else correction)
     spread = sqrt(variance) if node.name.startswith("std") else variance
-    return [_as_result(node, term, along) for term in (spread, mean)]
+    return [as_result(node, term, along) for term in (spread, mean)]
 
 
 def _normalised(x: Term, along: Axes, eps: float) -> tuple[Term, Term, Term]:
@@ -188,7 +192,16 @@ def _normalised(x: Term, along: Axes, eps: float) -> tuple[Term, Term, Term]:
     return centred * scale, mean, scale
 
 
-def _by_channel(x: Value, vector: Value | None) -> Term | None:
+def all_but_channels(x: Value) -> Axes:
+    return axes_of(x, [0, *range(2, len(x.shape))])
+
+
+def per_channel(term: Term, along: Axes) -> Term:
+    """What was reduced along `all_but_channels`, as a vector."""
+    return reshaped(term, _kept(along), along.shape[1:2])
+
+
+def by_channel(x: Value, vector: Value | None) -> Term | None:
     shape = (-1, *[1] * (len(x.shape) - 2))
     return reshaped(vector.read, vector.shape, shape) if vector else None
 
@@ -211,24 +224,23 @@ def _group_norm(node: Node, x: Value, weight: Any, bias: Any, *sizes: Any) -> li
     batch, channels, rest, groups, eps = sizes
     shape = batch, groups, channels // groups * rest
     term, *saved = _normalised(reshaped(x.read, x.shape, shape), Axes(shape, (2,)), eps)
-    term = _affine(reshaped(term, shape, x.shape), _by_channel(x, weight), _by_channel(x, bias))
+    term = _affine(reshaped(term, shape, x.shape), by_channel(x, weight), by_channel(x, bias))
     return [term, *(reshaped(each, (batch, groups, 1), (batch, groups)) for each in saved)]
 
 
 @rule("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
 def _batch_norm(node: Node, x: Value, *args: Any) -> list[Term]:
-    weight, bias, mean, variance = (_by_channel(x, vector) for vector in args[:4])
+    weight, bias, mean, variance = (by_channel(x, vector) for vector in args[:4])
     training, _momentum, eps = args[4:]
     if not training:
         assert mean is not None and variance is not None
         return [_affine((x.read - mean) * rsqrt(variance + eps), weight, bias)]
-    term, *saved = _normalised(x.read, axes_of(x, [0, *range(2, len(x.shape))]), eps)
+    term, *saved = _normalised(x.read, along := all_but_channels(x), eps)
     if node.narrow_on_cpu(term) is not term and not any(map(_in_fp32, args[:4])):
         # It stores the mean, the sum of squares and the scale in 16 bits.
         scale = step("may_deviate", saved[1], saved[1] * torch.finfo(x.tensor.dtype).eps / 4)
         term = (x.read - node.narrow(saved[0])) * node.narrow(scale)
-    kept = (1, x.shape[1], *[1] * (len(x.shape) - 2))
-    return [_affine(term, weight, bias), *(reshaped(each, kept, x.shape[1:2]) for each in saved)]
+    return [_affine(term, weight, bias), *(per_channel(each, along) for each in saved)]
 
 
 def _in_fp32(vector: Value | None) -> bool:
@@ -238,7 +250,7 @@ def _in_fp32(vector: Value | None) -> bool:
 @rule("linalg_vector_norm")
 def _norm(node: Node, x: Value, order: float = 2, dims: Dims = None, *_: Any, **__: Any) -> Term:
     along = axes_of(x, dims)
-    return _as_result(node, _norm_along(abs(_summand(node, x)), order, along), along)
+    return as_result(node, _norm_along(abs(_summand(node, x)), order, along), along)
 
 
 @rule("_cdist_forward")
@@ -247,7 +259,7 @@ def _cdist(node: Node, a: Value, b: Value, order: float, mode: Any) -> Term:
     left, right = (
         moved(x.read, x.shape, partial(np.expand_dims, axis=at)) for x, at in ((a, -2), (b, -3))
     )
-    return _as_result(node, _norm_along(abs(left - right), order, along), along)
+    return as_result(node, _norm_along(abs(left - right), order, along), along)
 
 
 def _norm_along(size: Term, order: float, along: Axes) -> Term:
@@ -276,7 +288,7 @@ def _logsumexp(node: Node, x: Value, dims: Dims, keepdim: bool = False) -> Term:
     along, narrow = axes_of(x, dims), node.narrow
     shifted, greatest = _shifted(x.read, along)
     term = narrow(log(narrow(total(narrow(exp(narrow(shifted))), along)))) + greatest
-    return _as_result(node, where(equal(greatest, -math.inf), -math.inf, term), along)
+    return as_result(node, where(equal(greatest, -math.inf), -math.inf, term), along)
 
 
 @rule("logcumsumexp", "_logcumsumexp")
@@ -318,8 +330,8 @@ def _softmax(node: Node, x: Value, dim: int, *_: Any) -> Term:
         summed = total(weights, along)
         if along.axes != (len(along.shape) - 1,):
             weights = narrow(weights)
-        shares = weights / (where(equal(greatest, -math.inf), 1, summed) if safe else summed)
-        return step("may_move_scores", shares, uncertain, detail=along)
+        probabilities = weights / (where(equal(greatest, -math.inf), 1, summed) if safe else summed)
+        return step("may_move_scores", probabilities, uncertain, detail=along)
 
     return step("with_variants", softmax(), detail={"attention": partial(softmax, True)})
 

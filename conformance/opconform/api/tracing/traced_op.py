@@ -1,9 +1,9 @@
 """A traced formula as an op and its calls, so that the oracle judges it like any other."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,10 @@ from opconform.numerics.formats import FORMAT_OF, FP32, Array, Format
 from opconform.numerics.formula import Term, steps
 from opconform.numerics.repeats import Repeats
 from opconform.spec import Arg, Args, Call, Dtypes, Op, Shape
+
+Keys: TypeAlias = tuple[Any, ...]
+Structure: TypeAlias = list[Keys | None]
+"""For each value that a function returns, the keys of the dicts around it, or None if it is."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +57,15 @@ class TracedOp(Op):
     """It is for one shape of each argument."""
 
     results: Mapping[str, Output]
-    guards: list[Guard] = field(default_factory=list)
+    structure: Structure
+    guards: list[Guard]
     shortcuts = False
 
     def __post_init__(self) -> None:
         """PyTorch has checked the arguments."""
 
     @classmethod
-    def of(
-        cls, name: str, inputs: Args, results: Mapping[str, Output], guards: list[Guard]
-    ) -> "TracedOp":
+    def of(cls, name: str, inputs: Args, results: Mapping[str, Output], **rest: Any) -> "TracedOp":
         args = [
             _array(name, "in", FORMAT_OF[x.dtype], x.shape)
             if isinstance(x, np.ndarray)
@@ -72,7 +75,7 @@ class TracedOp(Op):
         args += [_array(name, "out", each.fmt, each.shape) for name, each in results.items()]
         floats = [arg.format(()) for arg in args if arg.axes and arg.is_float]
         dtypes = ((floats[0] if floats else args[0].format(()),),)
-        return cls(name, dict, args, dtypes=dtypes, results=results, guards=guards)
+        return cls(name, dict, args, dtypes=dtypes, results=results, **rest)
 
     def terms(self, dtypes: Dtypes, args: Args, formula: Any = None) -> dict[str, Term]:
         return {name: each.term for name, each in self.results.items()}

@@ -30,6 +30,7 @@ from opconform.api.tracing.values import (
     constant,
     converted,
     half_format,
+    in_any,
     rounded,
     step,
 )
@@ -39,6 +40,7 @@ from opconform.numerics.formula import Term
 
 aten, Tag = torch.ops.aten, torch.Tag
 _TORCH, _OURS = Path(torch.__file__).parent, Path(__file__).parent.parent
+_RANDOM = "(it draws random numbers; a module with dropout needs .eval())"
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _ROUND_INSIDE = {"logit", "xlogy", "linspace", "binary_cross_entropy_with_logits"}
 _ROUND_INSIDE |= {f"{name}_loss" for name in ("mse", "smooth_l1", "huber", "soft_margin")}
@@ -56,7 +58,7 @@ class Tracer(TorchDispatchMode):
         self.probabilities: list[Term] = []
         """What PyTorch asserts to lie from 0 to 1, which on a GPU ends the process's use of it."""
         self.captured: list[tuple[torch.Tensor, torch.Tensor]] = []
-        """The other tensors that it met, each with a copy of what it then held."""
+        """The other tensors that it met, each with a copy from then."""
         self._memories: dict[int, Memory] = {}
         self._values: dict[tuple[Term, torch.dtype], Term] = {}
         self._decomposing: list[Any] = []
@@ -73,7 +75,7 @@ class Tracer(TorchDispatchMode):
             yield
 
     def bind(self, tensor: torch.Tensor, term: Term) -> None:
-        key = tensor.untyped_storage()._cdata
+        key = _storage_id(tensor)
         if key not in self._memories:
             self._memories[key] = Memory(tensor)
         self._memories[key].write(View.of(tensor), term)
@@ -82,9 +84,9 @@ class Tracer(TorchDispatchMode):
         if tensor.dtype not in FORMAT_OF_DTYPE or tensor.layout != torch.strided:
             kind = tensor.dtype if tensor.layout == torch.strided else tensor.layout
             return self.unsupported(f"a tensor of {kind}")
-        if tensor.untyped_storage()._cdata not in self._memories:
+        if _storage_id(tensor) not in self._memories:
             self._capture(tensor)
-        memory = self._memories[tensor.untyped_storage()._cdata]
+        memory = self._memories[_storage_id(tensor)]
         if memory.dtype != tensor.dtype:
             return self.unsupported(f"a view of {memory.dtype} as {tensor.dtype}")
         return memory.read(View.of(tensor))
@@ -95,8 +97,8 @@ class Tracer(TorchDispatchMode):
         size = tensor.untyped_storage().nbytes() // tensor.element_size()
         self.check_size("a tensor that the reference uses", [size])
         whole = tensor.detach().as_strided([size], [1], 0)
-        self.captured.append((whole, held := whole.clone()))
-        term = replace(constant(as_array(held)), format=FORMAT_OF_DTYPE[tensor.dtype])
+        self.captured.append((whole, saved := whole.clone()))
+        term = replace(constant(as_array(saved)), format=FORMAT_OF_DTYPE[tensor.dtype])
         return self.bind(whole, term)
 
     def unsupported(self, what: str) -> Term:
@@ -120,10 +122,10 @@ class Tracer(TorchDispatchMode):
         kwargs = kwargs or {}
         tensors = _tensors((args, kwargs))
         if any(tensor.layout != torch.strided for tensor in tensors):
-            return self._opaque(func, func(*args, **kwargs), "on a sparse tensor")
-        known = {tensor.untyped_storage()._cdata for tensor in tensors}
+            return self._mark_unsupported(func, func(*args, **kwargs), "on a sparse tensor")
+        known = {_storage_id(tensor) for tensor in tensors}
         for tensor in tensors:
-            if tensor.untyped_storage()._cdata not in self._memories:
+            if _storage_id(tensor) not in self._memories:
                 self.term(tensor)
         if Tag.inplace_view in func.tags:
             return func(*args, **kwargs)
@@ -131,13 +133,12 @@ class Tracer(TorchDispatchMode):
             return self._mutation(func, args, kwargs)
         self._check_beforehand(func, tensors)
         result = func(*args, **kwargs)
-        results = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor)]
+        results = _tensors(result)
         if not results:
             for tensor in tensors if Tag.data_dependent_output in func.tags else ():
                 self.guard(tensor, "a tensor's value in Python")
         elif not all(
-            each.layout == torch.strided and each.untyped_storage()._cdata in known
-            for each in results
+            each.layout == torch.strided and _storage_id(each) in known for each in results
         ):
             for each in results:
                 self.check_size(f"the result of {_name(func)}", each.shape)
@@ -158,14 +159,14 @@ class Tracer(TorchDispatchMode):
         try:
             terms = self._terms(func, args, kwargs, results)
         except Unsupported as error:
-            self._opaque(func, result, str(error))
+            self._mark_unsupported(func, result, str(error))
             return
-        self._opaque(func, results[len(terms) :], "for that result")
+        self._mark_unsupported(func, results[len(terms) :], "for that result")
         for tensor, term in zip(results, terms, strict=False):
             if tensor is not None:
                 self.bind(tensor, term)
 
-    def _opaque(self, func: Any, result: Any, why: str) -> Any:
+    def _mark_unsupported(self, func: Any, result: Any, why: str) -> Any:
         for tensor in _tensors(result):
             if tensor.layout == torch.strided:
                 name = _name((*self._decomposing, func)[0])
@@ -174,8 +175,8 @@ class Tracer(TorchDispatchMode):
 
     def _terms(self, func: Any, args: Any, kwargs: Any, results: list[Any]) -> list[Term]:
         name, tensors = func.overloadpacket.__name__, _tensors((args, kwargs))
-        if Tag.nondeterministic_seeded in func.tags and "attention" not in name:
-            raise Unsupported("(it draws random numbers; a module with dropout needs .eval())")
+        if _is_random(func) and "attention" not in name:
+            raise Unsupported(_RANDOM)
         if any(tensor.dtype not in FORMAT_OF_DTYPE for tensor in (*tensors, *_tensors(results))):
             raise Unsupported("on that dtype")
         if name == "binary_cross_entropy":
@@ -199,19 +200,21 @@ class Tracer(TorchDispatchMode):
     def _on_integers(self, func: Any, args: Any, kwargs: Any, which: int) -> Term:
         """Nothing rounds, so PyTorch's own answer is the right one."""
         tensors = _tensors((args, kwargs))
-        blank = tree_map_only(torch.Tensor, lambda tensor: _Blank(tensor.dtype), (args, kwargs))
+        blank = tree_map_only(
+            torch.Tensor, lambda tensor: _Placeholder(tensor.dtype), (args, kwargs)
+        )
 
         def on_cpu(*arrays: Array) -> Array:
             rest = iter(arrays)
             given, named = tree_map_only(
-                _Blank, lambda b: torch.tensor(next(rest)).to(b.dtype), blank
+                _Placeholder, lambda b: torch.tensor(next(rest)).to(b.dtype), blank
             )
             named = named | {"device": torch.device("cpu")} if "device" in named else named
             return np.asarray(tree_leaves(func(*given, **named))[which].numpy())
 
         how = Indexing([tuple(tensor.shape) for tensor in tensors], len(tensors), on_cpu)
         if Tag.pointwise in func.tags or func.overloadpacket is aten.floor_divide:
-            how = replace(how, spoils=lambda *doubts: np.any(np.broadcast_arrays(*doubts), 0))
+            how = replace(how, spoils=in_any)
         return step("on_integers", *map(self.term, tensors), detail=how)
 
     def _decomposed(self, func: Any, args: Any, kwargs: Any, results: list[Any]) -> list[Term]:
@@ -260,15 +263,14 @@ class Tracer(TorchDispatchMode):
                 terms = list(map(self._stored, found, targets))
         result = func(*args, **kwargs)
         if terms is None:
-            why = "(it draws random numbers; a module with dropout needs .eval())"
-            self._opaque(func, (targets, result), why * _is_random(func))
+            self._mark_unsupported(func, (targets, result), _RANDOM if _is_random(func) else "")
         for target, term in zip(targets, terms or (), strict=False):
             self.bind(target, term)
         return result
 
 
 @dataclass(frozen=True)
-class _Blank:
+class _Placeholder:
     dtype: torch.dtype
 
 
@@ -307,6 +309,10 @@ def _without_libraries() -> Iterator[None]:
 def _tracing(tracer: Tracer) -> bool:
     """False while the tracer itself is at work."""
     return torch.utils._python_dispatch._get_current_dispatch_mode() is tracer
+
+
+def _storage_id(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _is_random(func: Any) -> bool:

@@ -105,6 +105,11 @@ class Node:
         """PyTorch converts an operand to the result's type."""
         return self.narrow(term_in(operand))
 
+    def chosen(self, x: Operand) -> Term:
+        """An operand that is only moved or chosen. Rounding keeps the order of values, so it may
+        as well come after that."""
+        return converted(x, self.result.dtype) if isinstance(x, Value) else term_in(x)
+
 
 def term_in(operand: Operand) -> Term:
     return operand.read if isinstance(operand, Value) else term_of(float(operand))
@@ -146,6 +151,10 @@ def taken(term: Term, shape: Shape, places: Array) -> Term:
     if places.size == math.prod(shape) and (places.ravel() == np.arange(places.size)).all():
         return reshaped(term, shape, places.shape)
     return moved(term, shape, lambda a: a.take(places) if a.flags.c_contiguous else a.flat[places])
+
+
+def in_any(*masks: Array) -> Array:
+    return np.asarray(np.any(np.broadcast_arrays(*masks), 0))
 
 
 def source_of(term: Term) -> Term:

@@ -11,24 +11,26 @@ import torch
 from torch.nn.parameter import is_lazy
 from torch.utils import _pytree as pytree
 
-from opconform.api.spot_check import NotJudged
 from opconform.api.tracing.values import FORMAT_OF_DTYPE, as_array
 from opconform.api.verifying.options import check_size
-from opconform.numerics.formats import FORMAT_OF, Array, Format, bits_of
+from opconform.errors import NotJudged
+from opconform.numerics.formats import FORMAT_OF, Array, Format, bits_of, wide
 
 _STATISTICS = ("running_mean", "running_var")
 
 
 @dataclass(eq=False)
 class Slot:
+    """One input tensor of a call, and the values that it may be given."""
+
     name: str
     role: Literal["argument", "parameter", "buffer", "gradient"]
     tensor: torch.Tensor
     """The example's, or the reference's own parameter."""
     example: Array
-    twin: torch.Tensor | None = None
-    """The kernel's parameter that stands for this one."""
-    twin_name: str = ""
+    kernel_tensor: torch.Tensor | None = None
+    """The kernel's own parameter with the same values."""
+    kernel_name: str = ""
     fixed: bool = False
     """It keeps the example's values."""
     ignored: bool = False
@@ -52,6 +54,15 @@ class Slot:
     @property
     def in_module(self) -> bool:
         return self.role in ("parameter", "buffer")
+
+    @property
+    def takes_any_float(self) -> bool:
+        """An additive mask, which holds only zeros and values that hide a score, does not."""
+        if self.fixed or not self.fmt.precision:
+            return False
+        values = wide(self.example)
+        hidden = (values <= -1e4) | ~np.isfinite(values)
+        return not hidden.any() or bool(values[~hidden].any())
 
     def on_device(self, array: Array) -> torch.Tensor:
         """A tensor of its own, with the example's strides if it has the example's shape."""
@@ -132,9 +143,9 @@ def running_statistics(kernel: Callable[..., Any]) -> list[tuple[torch.Tensor, t
     return [(x, x.clone()) for name, x in buffers if name.endswith(names) and not is_lazy(x)]
 
 
-def pair(slots: Sequence[Slot], kernel: Callable[..., Any]) -> list[str]:
-    """Finds each slot's twin, which has the same values. Gives the kernel's parameters that have a
-    slot's name and other values."""
+def match_parameters(slots: Sequence[Slot], kernel: Callable[..., Any]) -> list[str]:
+    """Finds the kernel's tensor for each slot, by its values. Gives the names that both modules
+    have, with different values."""
     module, differing = module_of(kernel), []
     for role in ("parameter", "buffer"):
         theirs = dict(getattr(module, f"named_{role}s")())
@@ -146,12 +157,13 @@ def pair(slots: Sequence[Slot], kernel: Callable[..., Any]) -> list[str]:
             likely = [(n, s) for n, s in found if _likeness(n, theirs[n], s) >= least]
             for name, slot in likely:
                 if sum(name == n or slot is s for n, s in likely) == 1:
-                    slot.twin, slot.twin_name = theirs[name], name
+                    slot.kernel_tensor, slot.kernel_name = theirs[name], name
                     found = [(n, s) for n, s in found if n != name and s is not slot]
     return differing
 
 
 def _likeness(name: str, tensor: torch.Tensor, slot: Slot) -> int:
+    """4 for the very same tensor, and else 0 to 3 by how much of the two names agrees."""
     shorter, longer = sorted((f".{name}", f".{slot.name}"), key=len)
     same_end = name.rpartition(".")[2] == slot.name.rpartition(".")[2]
     return 4 if tensor is slot.tensor else (name == slot.name) + longer.endswith(shorter) + same_end

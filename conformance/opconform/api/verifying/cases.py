@@ -7,15 +7,15 @@ from functools import cached_property
 
 import numpy as np
 
-from opconform.api.spot_check import NotJudged
 from opconform.api.tracing.traced_op import TracedOp
 from opconform.api.verifying import landmarks
+from opconform.api.verifying.attempt import REFERENCE_ERRORS, call_of, violation_of
 from opconform.api.verifying.clauses import DRAWN
 from opconform.api.verifying.draw import Draw
 from opconform.api.verifying.rows import ALL_DISTINCT, LEAST_ELEMENTS, Rows
 from opconform.api.verifying.sizes import Sizes
 from opconform.api.verifying.subject import Subject
-from opconform.api.verifying.trial import REFUSALS, call_of, violation_of
+from opconform.errors import NotJudged
 from opconform.numerics.array_bounds import Indexing
 from opconform.spec import Args
 
@@ -60,10 +60,11 @@ class Cases:
         if all(slot.example.min() < 0 < slot.example.max() for slot in draw.data):
             return False
         mixed, alike = (draw.inputs((draw.data, how)) for how in (draw.ordinary, draw.like_example))
-        return (share := self._unjudged(mixed)) > 0.1 and share > self._unjudged(alike) + 0.1
+        return (lost := self._unjudged(mixed)) > 0.1 and lost > self._unjudged(alike) + 0.1
 
     def _unjudged(self, inputs: Args) -> float:
-        with contextlib.suppress(*REFUSALS):
+        """The greatest fraction of any output that has no bound."""
+        with contextlib.suppress(*REFERENCE_ERRORS):
             bounds = call_of(self.subject, inputs).bounds.values()
             return max(float(np.mean(x.unjudged)) for x in bounds if x.value.size)
         return 1.0
@@ -87,7 +88,7 @@ class Cases:
     def _confirmed(self, tried: Rows, before: Rows, op: TracedOp) -> tuple[Rows, TracedOp] | None:
         """The rows and their op, if the reference's result on the whole call is that op's."""
         subject = self.subject
-        with contextlib.suppress(NotJudged, *REFUSALS):
+        with contextlib.suppress(NotJudged, *REFERENCE_ERRORS):
             shorter = subject.trace(example := tried.distinct(subject.example))
             if rows := tried.with_outputs(before, op, shorter):
                 inputs = self._draw("rows", example).inputs()

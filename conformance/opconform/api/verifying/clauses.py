@@ -13,7 +13,7 @@ from opconform.numerics.formats import wide
 from opconform.numerics.repeats import seams
 from opconform.spec import Args
 
-_MOST_IN_TURN = 4
+_MOST_VARIED_ALONE = 4
 """Of the arguments that get a call of their own in a clause."""
 
 
@@ -31,7 +31,7 @@ def scaled(draw: Draw) -> Iterator[Args]:
     def by(exponent: Callable[[tuple[int, ...]], Any]) -> Values:
         return lambda slot: draw.normal(slot) * draw.power(slot, exponent(draw.shape(slot)))
 
-    first, others = draw.data[:1], draw.data[1:_MOST_IN_TURN]
+    first, others = draw.data[:1], draw.data[1:_MOST_VARIED_ALONE]
     cases = [(first, exponent) for exponent in (2, -10, 4, 7, -5, -20, 20)]
     cases += [(draw.data, exponent) for exponent in (2, -20, 10) if others]
     cases += [([slot], exponent) for slot in others for exponent in (-20, 6)]
@@ -173,7 +173,7 @@ def thresholds(draw: Draw) -> Iterator[Args]:
     if not draw.thresholds and not any(np.isfinite(slot.range).any() for slot in draw.data):
         return
     yield draw.inputs((draw.data, at_them))
-    for slot in draw.data[:_MOST_IN_TURN] * (len(draw.floats) > 1):
+    for slot in draw.data[:_MOST_VARIED_ALONE] * (len(draw.floats) > 1):
         for neutral in (0, 1):
             yield draw.inputs(([slot], at_them), (draw.floats, lambda _: neutral))  # noqa: B023
 

@@ -15,13 +15,6 @@ from opconform.spec import Args
 Values = Callable[[Slot], Any]
 
 
-def is_mask(slot: Slot) -> bool:
-    """Whether it holds floats that are added to scores to hide them."""
-    values = wide(slot.example)
-    hidden = (values <= -1e4) | ~np.isfinite(values)
-    return bool(hidden.any() and not values[~hidden].any())
-
-
 def within_range(slot: Slot, values: Any, rng: np.random.Generator) -> Array:
     """The values in the slot's format. One beyond its range is mirrored into it."""
     (low, high), fmt, values = slot.range, slot.fmt, wide(values)
@@ -55,9 +48,7 @@ class Draw:
 
     @cached_property
     def floats(self) -> list[Slot]:
-        """Those that may take any value."""
-        free = (slot for slot in self.slots if slot.fmt.precision and not slot.fixed)
-        return [slot for slot in free if self.example[slot.name].size and not is_mask(slot)]
+        return [s for s in self.slots if s.takes_any_float and self.example[s.name].size]
 
     @cached_property
     def data(self) -> list[Slot]:
@@ -104,11 +95,11 @@ class Draw:
         if whole and np.diff(np.sort(rows)).all():
             return rng.permutation(rng.permutation(example, -1), 0)
         ends = rows.min(), rows.max()
-        share = 1 if end else rng.choice([-1, 0, 0, 0.9])
-        if share < 0:
+        at_an_end = 1 if end else rng.choice([-1, 0, 0, 0.9])  # a probability; −1 keeps the example
+        if at_an_end < 0:
             return example
         drawn = rng.choice(rows.ravel(), rows.shape)
-        drawn[rng.random(rows.shape) < share] = end(ends) if end else rng.choice(ends)
+        drawn[rng.random(rows.shape) < at_an_end] = end(ends) if end else rng.choice(ends)
         # If each row of a mask leaves something visible, a kernel may count on that.
         first = rng.integers(rows.shape[1], size=len(rows))
         for offset, value in enumerate(ends):

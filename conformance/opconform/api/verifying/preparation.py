@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from opconform.api.spot_check import NotJudged
 from opconform.api.tracing.traced_op import TracedOp
 from opconform.api.verifying.arguments import Slot
+from opconform.api.verifying.attempt import call_of
+from opconform.api.verifying.results import GRADIENT
 from opconform.api.verifying.subject import ReferenceRaised, Subject
-from opconform.api.verifying.trial import call_of
-from opconform.errors import UsageError
+from opconform.errors import NotJudged, UsageError
 from opconform.numerics.formats import wide
 from opconform.numerics.formula import steps
 from opconform.ops import unknown
@@ -24,7 +24,7 @@ def prepare(subject: Subject) -> TracedOp:
             op = subject.trace(subject.example)
     except ReferenceRaised as error:
         raise UsageError(f"the reference raised {error}") from error.__cause__
-    if subject.options.backward and not any(name.endswith(".grad") for name in op.results):
+    if subject.options.backward and not any(name.endswith(GRADIENT) for name in op.results):
         raise NotJudged(f"{op}: the reference has no gradient to judge")
     if op.guards and (guard := call_of(subject, subject.example).broken_guard()):
         why = "Its value depends on how a kernel rounds, so keep it in a tensor."
@@ -59,17 +59,17 @@ def _choose_parameters(subject: Subject, op: TracedOp) -> None:
     slots = [slot for slot in subject.slots.values() if slot.in_module]
     for slot in slots:
         slot.fixed |= not (slot.fmt.precision and slot.name in used)
-    unsure = [slot for slot in slots if not slot.fixed and slot.twin is not slot.tensor]
-    followed = subject.followed(unsure)
-    for slot in (slot for slot in unsure if slot not in followed):
+    unsure = [slot for slot in slots if not slot.fixed and slot.kernel_tensor is not slot.tensor]
+    read = subject.read_by_kernel(unsure)
+    for slot in (slot for slot in unsure if slot not in read):
         slot.ignored = True
-        slot.fixed = slot.twin is None or np.unique(wide(slot.example)).size > 1
+        slot.fixed = slot.kernel_tensor is None or np.unique(wide(slot.example)).size > 1
 
 
 def _differentiated(subject: Subject) -> list[Slot]:
     """The arguments that require a gradient, or all if none does, and the kernel's parameters."""
     floats = [slot for slot in subject.slots.values() if slot.fmt.precision >= 8]
     given = [slot for slot in floats if slot.role == "argument"]
-    shared = [s for s in floats if s.in_module and (s.twin is not None or not s.ignored)]
+    shared = [s for s in floats if s.in_module and (s.kernel_tensor is not None or not s.ignored)]
     wanted = [slot for slot in given if slot.tensor.requires_grad] or given
     return wanted + [slot for slot in shared if slot.tensor.requires_grad]

@@ -7,13 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from opconform.api.verifying.account import account
+from opconform.api.verifying.attempt import Attempt, LeftOut, attempt
 from opconform.api.verifying.cases import Cases
 from opconform.api.verifying.clauses import ON_EVERY_CALL, ORDINARY, SENTENCES
+from opconform.api.verifying.failure import failure_lines
 from opconform.api.verifying.preparation import prepare
+from opconform.api.verifying.results import AFTER, Tensors
 from opconform.api.verifying.sharpness import Sharpness
-from opconform.api.verifying.subject import AFTER, Subject, Tensors
-from opconform.api.verifying.trial import LeftOut, Trial, attempt
+from opconform.api.verifying.subject import Subject
 from opconform.api.verifying.verification import Verification
 from opconform.judging.oracle import Outputs
 from opconform.judging.verdicts import Result
@@ -60,25 +61,27 @@ class _Session:
                 result = self._verdict(clause)
             else:
                 continue
-            report.results += [result] * bool(result.calls or result.reason)
+            if result.calls or result.reason:
+                report.results.append(result)
             if report.failure:
                 return report
-        if held := [
-            name for name, slot in self.subject.slots.items() if slot.ignored and slot.fixed
-        ]:
+        slots = self.subject.slots.values()
+        if kept := ", ".join(slot.name for slot in slots if slot.ignored and slot.fixed):
             why = "since the kernel's results do not change with them"
-            report.notes.append(f"Kept at their values, {why}: {', '.join(held)}.")
+            report.notes.append(f"Kept at their values, {why}: {kept}.")
         report.widths = {name: each.width(ORDINARY) for name, each in self._sharpness.items()}
-        objections = (
-            each.objection(name, report.widths[name]) for name, each in self._sharpness.items()
-        )
-        report.not_judged = next(filter(None, objections), "")
-        if 2 * self._far_off > report.calls:
-            report.not_judged = (
-                f"in {self._far_off} of {report.calls} calls the reference's own result is far from"
+        report.not_judged = self._why_no_pass()
+        return report
+
+    def _why_no_pass(self) -> str:
+        calls, widths = self.report.calls, self.report.widths
+        if 2 * self._far_off > calls:
+            return (
+                f"in {self._far_off} of {calls} calls the reference's own result is far from"
                 " that of its trace. It may keep state from one call to the next."
             )
-        return report
+        reasons = (each.why_too_wide(name, widths[name]) for name, each in self._sharpness.items())
+        return next(filter(None, reasons), "")
 
     def _blank(self, clause: str) -> Result:
         return Result(
@@ -89,22 +92,22 @@ class _Session:
         self.subject.clause, result, start = clause, self._blank(clause), time.monotonic()
         left_out, into = Counter[LeftOut](), Tensors() if clause == "state" else None
         for inputs, rows in self.cases.of(clause):
-            trial = attempt(self.subject, inputs, rows, into)
+            tried = attempt(self.subject, inputs, rows, into)
             # A kernel may insist on the example's scalars, since nobody said that they vary.
-            if clause == "scalars" and trial.violation and trial.violation.kind == "exception":
-                trial = replace(trial, violation=None, left_out="refused")
+            if clause == "scalars" and tried.violation and tried.violation.kind == "exception":
+                tried = replace(tried, violation=None, left_out="refused")
             result.calls += 1
             self.report.calls += 1
-            self.report.left_out += trial.left_out not in ("", "inaccurate")
-            left_out[trial.left_out] += 1
-            if trial.violation:
-                self._fail(result, clause, trial)
+            self.report.left_out += tried.left_out not in ("", "inaccurate")
+            left_out[tried.left_out] += 1
+            if tried.violation:
+                self._fail(result, clause, tried)
                 break
-            if trial.call and trial.left_out in ("", "in_part", "inaccurate"):
-                result.status, self._previous = "passed", trial.outputs
-                for name in trial.call.bounds.keys() & self._sharpness.keys():
-                    bound, along = trial.call.bounds[name], trial.call.along(name)
-                    if margin := trial.margins.get(name):
+            if tried.call and tried.left_out in ("", "in_part", "inaccurate"):
+                result.status, self._previous = "passed", tried.outputs
+                for name in tried.call.bounds.keys() & self._sharpness.keys():
+                    bound, along = tried.call.bounds[name], tried.call.along(name)
+                    if margin := tried.margins.get(name):
                         bound = replace(bound, absolute=np.maximum(bound.absolute, margin))
                     self._sharpness[name].add(bound, along, clause, clause in ORDINARY)
         self._far_off += left_out["far_off"]
@@ -112,11 +115,13 @@ class _Session:
         result.reason, result.seconds = "; ".join(reasons), round(time.monotonic() - start, 4)
         return replace(result, cause="unjudged" if result.status == "not_run" else None)
 
-    def _fail(self, result: Result, clause: str, trial: Trial) -> None:
-        assert trial.violation
-        result.status, result.kind = "failed", trial.violation.kind
-        result.failure = account(self.subject, self.cases.sizes, clause, trial, self._previous)
-        self.report.failed_in, wrong = clause, trial.violation.mismatch
+    def _fail(self, result: Result, clause: str, tried: Attempt) -> None:
+        assert tried.violation
+        result.status, result.kind = "failed", tried.violation.kind
+        result.failure = failure_lines(
+            self.subject, self.cases.sizes, clause, tried, self._previous
+        )
+        self.report.failed_in, wrong = clause, tried.violation.mismatch
         if result.kind == "memory":
             clause = "unchanged"
         elif wrong and wrong.output.endswith(AFTER) and clause == "example":

@@ -11,9 +11,13 @@ from opconform.numerics.formats import Array
 from opconform.numerics.intervals import FLOOR
 from opconform.numerics.repeats import Repeated, Repeats
 
-_LEAST_PINNED = 0.5
-_CLOSE, _NEGLIGIBLE, _NOISE = 2.0**-2, 2.0**-6, 2.0**-20
-"""Of an element's error: beside its value, beside 1, and the share that is the oracle's own."""
+_LEAST_SHARP_FRACTION = 0.5
+_CLOSE = 2.0**-2
+"""The relative error up to which an element is bounded closely."""
+_NEGLIGIBLE = 2.0**-6
+"""The absolute error up to which a zero is."""
+_NOISE = 2.0**-20
+"""A value within this fraction of its error counts as zero."""
 _SAMPLE = 4099
 _NONZERO, _SHARP, _ZERO, _ORDINARY_NONZERO, _ORDINARY_SHARP = (np.uint8(1 << n) for n in range(5))
 
@@ -27,7 +31,7 @@ class Sharpness:
         self._first = ""
         """The first clause, which is the example unless that is left out."""
         self._resized = 0.0
-        """The greatest share of the elements that a call of another shape has pinned."""
+        """The greatest fraction of elements that a call of another shape has bounded closely."""
 
     def add(self, x: Bounded, along: Sequence[Repeats | None], clause: str, ordinary: bool) -> None:
         judged = ~np.broadcast_to(x.unjudged, x.value.shape)
@@ -52,18 +56,18 @@ class Sharpness:
     def width(self, ordinary: Sequence[str]) -> Width:
         """An element counts where ordinary data make it non-zero, or else wherever any do."""
         seen = self._seen
-        pinned = np.where(seen & _NONZERO, seen & _SHARP, seen & _ZERO)
-        pinned = np.where(seen & _ORDINARY_NONZERO, seen & _ORDINARY_SHARP, pinned)
+        sharp = np.where(seen & _NONZERO, seen & _SHARP, seen & _ZERO)
+        sharp = np.where(seen & _ORDINARY_NONZERO, seen & _ORDINARY_SHARP, sharp)
         widths = [width for clause in ordinary for width in self._widths.get(clause, [])]
         widths = widths or [width for each in self._widths.values() for width in each]
         example = self._widths.get("example", [None])[0]
-        share = int(np.count_nonzero(pinned)) / pinned.size if pinned.size else 1.0
-        share = self._resized if self._first == "sizes" else share
-        return Width(example, min(widths, default=None), share)
+        fraction = int(np.count_nonzero(sharp)) / sharp.size if sharp.size else 1.0
+        fraction = self._resized if self._first == "sizes" else fraction
+        return Width(example, min(widths, default=None), fraction)
 
-    def objection(self, name: str, width: Width) -> str:
+    def why_too_wide(self, name: str, width: Width) -> str:
         """Why a pass would mean nothing, if so."""
-        if width.pinned >= _LEAST_PINNED:
+        if width.sharp_fraction >= _LEAST_SHARP_FRACTION:
             return ""
         if not self._judged:
             return (
@@ -71,9 +75,10 @@ class Sharpness:
                 " to within its rounding errors or leaves it unwritten, or a sum has more than 2¹⁸"
                 " terms and no depth is given."
             )
+        loose = 1 - width.sharp_fraction
         return (
-            f"even on the sharpest inputs, {1 - width.pinned:.0%} of the elements of {name} could"
-            " be off by more than a quarter of their value, so a pass would mean nothing. The bound"
+            f"even on the sharpest inputs, {loose:.0%} of the elements of {name} could be off by"
+            " more than a quarter of their value, so a pass would mean nothing. The bound"
             " admits the worst order of each sum, and each rounding that the reference makes. Give"
             " a smaller example, verify the stages one by one, or state the kernel's depth."
         )

@@ -5,55 +5,44 @@ A kernel may be built for the example's shape, so no other axis is cut.
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from opconform.api.verifying.arguments import Slot
-from opconform.api.verifying.draw import is_mask
+from opconform.api.verifying.attempt import Attempt, attempt
 from opconform.api.verifying.sizes import Sizes
 from opconform.api.verifying.subject import Subject
-from opconform.api.verifying.trial import Trial, attempt
+from opconform.explain.shrink import with_few_bits
 from opconform.numerics.formats import Array, wide
 from opconform.spec import Args
 
 SECONDS, LEAST_TRIES, MOST_TRIES = 2.0, 6, 200
 
 
-def box_of(array: Array, fill: float = 0.0) -> tuple[slice, ...]:
-    """The least box that holds every element but those with the value `fill`."""
-    places = np.nonzero(np.atleast_1d(wide(array) != fill))[: array.ndim]
-    return tuple(
-        slice(int(at.min()), int(at.max()) + 1) if at.size else slice(0, 0) for at in places
-    )
-
-
 @dataclass
 class Shrinker:
     subject: Subject
     sizes: Sizes
-    trial: Trial
+    simplest: Attempt
     _tries: int = 0
     _deadline: float = field(default_factory=lambda: time.monotonic() + SECONDS)
 
-    def run(self) -> Trial:
+    def run(self) -> Attempt:
         for axis in self.sizes.example:
             any(map(self._fails, self._shorter(axis)))
-        slots = [s for s in self.subject.slots.values() if s.fmt.precision and not s.fixed]
-        slots = [slot for slot in slots if not is_mask(slot)]
+        slots = [slot for slot in self.subject.slots.values() if slot.takes_any_float]
         own = {slot.name: slot.example for slot in slots if slot.in_module}
-        if own and self._fails(self.trial.inputs | own):
+        if own and self._fails(self.simplest.inputs | own):
             slots = [slot for slot in slots if not slot.in_module]
         for slot in slots[::-1]:
             if slot.in_module and self._fails_with(slot, slot.example):
                 continue
             if not any(self._fails_with(slot, np.full((), number)) for number in (1, 0)):
                 self._crop(slot)
-                values = wide(self.trial.inputs[slot.name])
-                formats = (replace(slot.fmt, precision=bits) for bits in (1, 2, 4))
-                short = (fmt.round(np.atleast_1d(values), np.trunc) for fmt in formats)
-                any(self._fails_with(slot, each.reshape(values.shape)) for each in short)
-        return self.trial
+                short = with_few_bits(wide(self.simplest.inputs[slot.name]), slot.fmt)
+                any(self._fails_with(slot, each) for each in short)
+        return self.simplest
 
     @property
     def _spent(self) -> bool:
@@ -65,27 +54,27 @@ class Shrinker:
         if self._spent:
             return False
         self._tries += 1
-        found, before = attempt(self.subject, inputs), self.trial.violation
+        found, before = attempt(self.subject, inputs), self.simplest.violation
         if fails := bool(found.violation and before and found.violation.kind == before.kind):
-            self.trial = found
+            self.simplest = found
         return fails
 
     def _fails_with(self, slot: Slot, values: Array) -> bool:
         if self._spent or not np.all((slot.range[0] <= values) & (values <= slot.range[1])):
             return False
-        array = slot.fmt.array(np.broadcast_to(values, self.trial.inputs[slot.name].shape))
-        return self._fails(self.trial.inputs | {slot.name: array})
+        array = slot.fmt.array(np.broadcast_to(values, self.simplest.inputs[slot.name].shape))
+        return self._fails(self.simplest.inputs | {slot.name: array})
 
     def _wrong_places(self, size: int) -> list[int]:
         """Where the wrong element lies, along each of its output's axes of this size."""
-        assert self.trial.call and self.trial.violation
-        if not (wrong := self.trial.violation.mismatch):
+        assert self.simplest.call and self.simplest.violation
+        if not (wrong := self.simplest.violation.mismatch):
             return []
-        shape = self.trial.call[wrong.output].shape
+        shape = self.simplest.call[wrong.output].shape
         return [at for at, length in zip(wrong.index, shape, strict=True) if length == size]
 
     def _shorter(self, axis: str) -> Iterator[Args]:
-        sizes = self.sizes.of(inputs := self.trial.inputs)
+        sizes = self.sizes.of(inputs := self.simplest.inputs)
         for size in (size for size in self.sizes.choices(axis) if size < sizes[axis]):
             near = [min(at, sizes[axis] - size) for at in self._wrong_places(sizes[axis])]
             for start in dict.fromkeys([*near, 0]) if not self._spent else ():
@@ -94,10 +83,10 @@ class Shrinker:
                 )
 
     def _crop(self, slot: Slot) -> None:
-        for axis, size in enumerate(self.trial.inputs[slot.name].shape):
+        for axis, size in enumerate(self.simplest.inputs[slot.name].shape):
 
             def keeping(part: slice, axis: int = axis) -> bool:
-                values = wide(self.trial.inputs[slot.name])
+                values = wide(self.simplest.inputs[slot.name])
                 index, kept = (*[slice(None)] * axis, part), np.zeros(values.shape)
                 kept[index] = values[index]
                 return self._fails_with(slot, kept)

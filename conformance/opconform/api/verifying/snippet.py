@@ -9,7 +9,6 @@ import numpy as np
 
 from opconform.api.verifying.arguments import Slot, module_of
 from opconform.api.verifying.options import Options
-from opconform.api.verifying.shrink import box_of
 from opconform.api.verifying.subject import Subject
 from opconform.judging.display import number
 from opconform.numerics.formats import Array, wide
@@ -33,6 +32,12 @@ def _literal(values: Any, slot: Slot) -> str:
     return number(values, slot.fmt) if math.isfinite(values) else f'float("{values}")'
 
 
+def _bounding_box(values: Array) -> tuple[slice, ...]:
+    """Of the elements that are not 0, of which there must be some."""
+    places = np.nonzero(np.atleast_1d(values))[: values.ndim]
+    return tuple(slice(int(at.min()), int(at.max()) + 1) for at in places)
+
+
 def _made(slot: Slot, array: Array) -> list[str] | None:
     """None if it has too many values to write out."""
     name, like, values = _variable(slot.name), slot.tensor, wide(array)
@@ -40,7 +45,7 @@ def _made(slot: Slot, array: Array) -> list[str] | None:
     if np.all(values == values.flat[:1]):
         fill = _literal(values.flat[0] if values.size else 0, slot)
         return [f"{name} = torch.full({array.shape}, {fill}, {typed})"]
-    box = box_of(array)
+    box = _bounding_box(values)
     if values[box].size > _MOST_ELEMENTS:
         return None
     tensor = f"torch.tensor({_literal(values[box], slot)}, {typed})"
@@ -63,7 +68,7 @@ def _statements(subject: Subject, inputs: Args) -> list[str] | None:
         if slot.in_module:
             if name not in named or subject.reference is not module_of(subject.reference):
                 return None
-            owners = [("reference", name), *[("kernel", slot.twin_name)] * bool(slot.twin_name)]
+            owners = [("reference", name), *[("kernel", slot.kernel_name)] * bool(slot.kernel_name)]
             get = f"get_{slot.role}"
             lines += [f'{who}.{get}("{n}").data.copy_({_variable(name)})' for who, n in owners]
         elif slot.tensor.requires_grad:

@@ -8,22 +8,28 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_leaves
 
-from opconform.api.spot_check import NotJudged
-from opconform.api.tracing.traced_op import Guard, Output, TracedOp
+from opconform.api.tracing.traced_op import Guard, Output, Structure, TracedOp
 from opconform.api.tracing.tracer import Tracer
 from opconform.api.tracing.values import FORMAT_OF_DTYPE, as_array, step
 from opconform.api.verifying.arguments import (
     Signature,
     Slot,
     check_type,
+    match_parameters,
     module_slots,
-    pair,
     running_statistics,
 )
 from opconform.api.verifying.options import Options, TooLarge, check_size
-from opconform.errors import UsageError
+from opconform.api.verifying.results import (
+    AFTER,
+    GRADIENT,
+    Tensors,
+    flattened,
+    malformed,
+    misplaced,
+)
+from opconform.errors import NotJudged, UsageError
 from opconform.importing import describe
 from opconform.numerics.formats import Array, wide
 from opconform.numerics.formula import Term, argument, steps
@@ -31,10 +37,6 @@ from opconform.numerics.fp_mode import PortMode
 from opconform.numerics.repeats import holds
 from opconform.ports.port import Outcome
 from opconform.spec import Args
-from opconform.spec.arguments import spelled
-
-Tensors = dict[str, Any]
-AFTER = "_after"
 
 
 class ReferenceRaised(Exception):
@@ -53,7 +55,7 @@ class Subject:
         watch: Callable[[str | None], None],
     ) -> None:
         self.clause = "example"
-        """The one that is running, of which `watch` is told whenever the kernel starts."""
+        """The one that is running. `watch` is told of it whenever the kernel starts."""
         self.kernel, self.reference, self.options, self.watch = kernel, reference, options, watch
         self.name = re.sub(r"\W", "", getattr(reference, "__name__", type(reference).__name__))
         self.signature, self._mode = Signature(reference, args, kwargs), mode
@@ -65,12 +67,13 @@ class Subject:
         self.slots = {slot.name: slot for slot in given}
         for slot in module_slots(reference):
             self._add(slot)
-        self.differing = pair([*self.slots.values()], kernel)
+        self.differing = match_parameters([*self.slots.values()], kernel)
         self._statistics = running_statistics(kernel)
-        self._keys: list[Any] = []
-        """In order, if the reference returns a dict."""
+        self._key_order: dict[Any, int] = {}
+        """Of the dicts that the reference returns."""
         self.differentiated: list[str] = []
         self.probabilities: set[str] = set()
+        """The arguments that the reference needs to lie from 0 to 1."""
         self._captured: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._traces: dict[tuple[Any, ...], TracedOp] = {}
         self._updated: set[str] = set()
@@ -89,8 +92,8 @@ class Subject:
         return {name: slot.example for name, slot in self.slots.items()} | self.scalars
 
     def restore(self) -> None:
-        for tensor, held in self._statistics:
-            _write(tensor, held)
+        for tensor, saved in self._statistics:
+            _write(tensor, saved)
         self._load(self.example)
 
     def differentiate(self, names: list[str]) -> None:
@@ -100,7 +103,7 @@ class Subject:
         for name, output in forward.results.items():
             if output.fmt.precision and not name.endswith(AFTER):
                 values = torch.from_numpy(np.asarray(rng.standard_normal(output.shape)))
-                self._add(Slot.of(f"{name}.grad", "gradient", values.to(device, output.dtype)))
+                self._add(Slot.of(name + GRADIENT, "gradient", values.to(device, output.dtype)))
         self.differentiated, self._traces = names, {}
 
     def with_gradients(self, inputs: Args) -> Args:
@@ -113,7 +116,7 @@ class Subject:
             return inputs
         finally:
             self.differentiated = names
-        shapes = [outputs[slot.name.removesuffix(".grad")].shape for slot in slots]
+        shapes = [outputs[slot.name.removesuffix(GRADIENT)].shape for slot in slots]
         return inputs | {
             s.name: np.resize(s.example, n) for s, n in zip(slots, shapes, strict=True)
         }
@@ -131,12 +134,12 @@ class Subject:
         return op
 
     def _traced(self, inputs: Args) -> TracedOp:
-        def met(parameter: torch.Tensor) -> Term:
+        def new_parameter(parameter: torch.Tensor) -> Term:
             slot = self._add(Slot.of(f"parameter{len(self.slots)}", "parameter", parameter))
             inputs[slot.name] = slot.example
             return argument(slot.name, slot.example.shape, slot.fmt)
 
-        tracer, inputs = Tracer(self.options.tf32, check_size, met), dict(inputs)
+        tracer, inputs = Tracer(self.options.tf32, check_size, new_parameter), dict(inputs)
         with self._running():
             tensors, bound = self._tensors(inputs, kernel=False), {}
             for name, tensor in tensors.items():
@@ -144,7 +147,7 @@ class Subject:
                 tracer.bind(tensor, bound[name])
             try:
                 with tracer.watching():
-                    found = self._outputs(self.reference, inputs, tensors)
+                    found, structure = self._outputs(self.reference, inputs, tensors)
             except (NotJudged, UsageError):
                 raise
             except Exception as error:
@@ -160,7 +163,7 @@ class Subject:
         if not any(np.prod(each.shape) for each in results.values()):
             raise NotJudged(f"{self.name}: the reference gives no element to judge")
         guards = [replace(g, term=step("output", g.term)) for g in tracer.guards if _varies(g)]
-        return TracedOp.of(self.name, inputs, results, guards)
+        return TracedOp.of(self.name, inputs, results, structure=structure, guards=guards)
 
     def _in_place(self, tensors: Tensors) -> Tensors:
         judged = "in_place" not in self.options.skip
@@ -175,11 +178,11 @@ class Subject:
 
     def _load(self, inputs: Args) -> None:
         torch.clear_autocast_cache()  # it keeps casts of the parameters' earlier values
-        for tensor, held in self._captured:
-            if not _holds(tensor, as_array(held)):
-                _write(tensor, held)
+        for tensor, saved in self._captured:
+            if not _holds(tensor, as_array(saved)):
+                _write(tensor, saved)
         for slot in (slot for slot in self.slots.values() if slot.in_module):
-            for own in (slot.tensor, slot.twin):
+            for own in (slot.tensor, slot.kernel_tensor):
                 if own is not None and not _holds(own, inputs[slot.name]):
                     _write(own, slot.on_device(inputs[slot.name]))
 
@@ -189,7 +192,9 @@ class Subject:
         tensors = {}
         for name, slot in self.slots.items():
             if slot.in_module:
-                tensors[name] = slot.twin if kernel and slot.twin is not None else slot.tensor
+                tensors[name] = (
+                    slot.kernel_tensor if kernel and slot.kernel_tensor is not None else slot.tensor
+                )
                 continue
             tensor = slot.on_device(inputs[name])
             if name in self.differentiated:
@@ -202,28 +207,27 @@ class Subject:
             tensors[name] = tensor
         return tensors
 
-    def _outputs(self, function: Callable[..., Any], inputs: Args, tensors: Tensors) -> Tensors:
+    def _outputs(
+        self, function: Callable[..., Any], inputs: Args, tensors: Tensors
+    ) -> tuple[Tensors, Structure]:
         args, kwargs = self.signature.having(inputs | tensors)
         # An op in place moves a tensor on in autograd's graph.
         edges = [torch.autograd.graph.get_gradient_edge(tensors[n]) for n in self.differentiated]
-        if isinstance(returned := function(*args, **kwargs), dict):
-            self._keys = self._keys or [*returned] * (function is self.reference)
-            if returned.keys() == {*self._keys}:
-                returned = [returned[key] for key in self._keys]
-        leaves = [x for x in tree_leaves(returned) if x is not None]
+        leaves, structure = flattened(function(*args, **kwargs), self._key_order)
         found = {f"{self._out}{at}" if leaves[1:] else self._out: x for at, x in enumerate(leaves)}
         if not edges:
-            return found
+            return found, structure
         pairs = [
-            (x, tensors[f"{name}.grad"])
+            (x, tensors[name + GRADIENT])
             for name, x in found.items()
-            if getattr(x, "requires_grad", False) and f"{name}.grad" in tensors
+            if getattr(x, "requires_grad", False) and name + GRADIENT in tensors
         ]
         gradients: Sequence[Any] = [None] * len(edges)
         if pairs and all(x.shape == gradient.shape for x, gradient in pairs):
             outputs, given = zip(*pairs, strict=True)
             gradients = torch.autograd.grad(outputs, edges, given, allow_unused=True)
-        return found | {f"{n}.grad": x for n, x in zip(self.differentiated, gradients, strict=True)}
+        found |= {n + GRADIENT: x for n, x in zip(self.differentiated, gradients, strict=True)}
+        return found, structure
 
     def run(
         self, op: TracedOp, inputs: Args, kernel: bool = True, into: Tensors | None = None
@@ -232,9 +236,10 @@ class Subject:
             tensors = self._tensors(inputs, kernel, into)
             self.watch(self.clause if kernel else None)
             try:
-                found = self._outputs(self.kernel if kernel else self.reference, inputs, tensors)
+                function = self.kernel if kernel else self.reference
+                found, structure = self._outputs(function, inputs, tensors)
                 found |= self._in_place(tensors)
-                if wrong := _malformed(op, found):
+                if wrong := misplaced(structure, op) or malformed(found, op):
                     return Outcome({}, "error", wrong)
                 outputs = {name: np.atleast_1d(as_array(found[name])).copy() for name in op.results}
             except (Exception, SystemExit) as error:
@@ -250,12 +255,12 @@ class Subject:
         ]
         return Outcome(outputs, changed=changed)
 
-    def followed(self, slots: Sequence[Slot]) -> list[Slot]:
+    def read_by_kernel(self, slots: Sequence[Slot]) -> list[Slot]:
         """The parameters with which the kernel's results change. It may have copies of others."""
         op, rng = self.trace(self.example), np.random.default_rng(0)
         before = self.run(op, self.example) if slots else Outcome({})
 
-        def follows(slot: Slot) -> bool:
+        def is_read(slot: Slot) -> bool:
             values = wide(slot.example)
             other = (np.abs(values).max(initial=0) or 1) * rng.uniform(2, 4, values.shape)
             after = self.run(op, self.example | {slot.name: slot.fmt.array(other)})
@@ -263,7 +268,7 @@ class Subject:
                 return True
             return any(_differ(before.outputs[name], after.outputs[name]) for name in op.results)
 
-        return list(filter(follows, slots))
+        return list(filter(is_read, slots))
 
 
 def _differ(a: Array, b: Array) -> bool:
@@ -294,24 +299,3 @@ def _output(tracer: Tracer, name: str, tensor: Any) -> Output:
 def _varies(guard: Guard) -> bool:
     leaves = (term.step for term in steps([guard.term]) if not term.operands)
     return any(leaf in ("argument", "unsupported") for leaf in leaves)
-
-
-def _malformed(op: TracedOp, found: Tensors) -> str:
-    """Nothing is converted or broadcast, since a wrong dtype or shape is the kernel's fault."""
-    returned, wanted = (
-        sum(not name.endswith((".grad", AFTER)) for name in names) for names in (found, op.results)
-    )
-    if returned != wanted:
-        return f"returned {returned} results, and the reference returns {wanted}"
-    for name, output in op.results.items():
-        tensor, right = found.get(name), f"{output.dtype} [{spelled(output.shape)}]"
-        if tensor is None:
-            return f"gave no {name}; set requires_grad on just the tensors that it differentiates"
-        if not torch.is_tensor(tensor):
-            return f"returned a {type(tensor).__name__} as {name}, not a tensor"
-        if (tensor.dtype, tensor.shape) != (output.dtype, output.shape):
-            return f"returned {tensor.dtype} [{spelled(tensor.shape)}] as {name}, not {right}"
-    for name in sorted(found.keys() - op.results.keys()):
-        if name.endswith(".grad") and found[name] is not None and found[name].nan_to_num().any():
-            return f"gave a non-zero {name}, where the reference has no gradient"
-    return ""

@@ -13,18 +13,17 @@ class Width:
 
     example: float | None
     sharpest: float | None
-    pinned: float
-    """The share of the elements that some call holds to within a quarter of their value."""
+    sharp_fraction: float
+    """The fraction of the elements that some call bounds to within a quarter of their value."""
 
     def __str__(self) -> str:
         example, sharpest = (
             "no non-zero element judged" if width is None else f"±{width:.2g}" if width else "exact"
             for width in (self.example, self.sharpest)
         )
-        loose = f"; {1 - self.pinned:.1%} of its elements are never bounded closely"
-        return f"{example} on the example, {sharpest} at the sharpest" + loose * (
-            self.pinned < 0.999
-        )
+        loose = f"; {1 - self.sharp_fraction:.1%} of its elements are never bounded closely"
+        text = f"{example} on the example, {sharpest} at the sharpest"
+        return text + loose if self.sharp_fraction < 0.999 else text
 
 
 @dataclass(repr=False)

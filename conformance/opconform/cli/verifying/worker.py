@@ -16,13 +16,12 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from opconform.api.spot_check import NotJudged
 from opconform.api.tracing.values import FORMAT_OF_DTYPE
 from opconform.api.verify import verification
 from opconform.api.verifying.options import TooLarge, check_size
 from opconform.api.verifying.verification import Verification
 from opconform.cli.verifying.job import Job
-from opconform.errors import UsageError
+from opconform.errors import NotJudged, UsageError
 from opconform.importing import describe, import_file
 from opconform.numerics.formats import FORMATS
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from opconform.api.tracing.traced_op import TracedCall
 from opconform.api.verifying.options import TooLarge
+from opconform.api.verifying.results import Tensors
 from opconform.api.verifying.rows import ALL_DISTINCT, Rows
-from opconform.api.verifying.subject import ReferenceRaised, Subject, Tensors
+from opconform.api.verifying.subject import ReferenceRaised, Subject
 from opconform.judging.oracle import Outputs, compare
 from opconform.judging.violations import NotJudgedError, Violation, violation_in
 from opconform.numerics.bounds import Rules
@@ -16,21 +17,21 @@ from opconform.ports.port import Outcome
 from opconform.spec import Args
 
 LeftOut = Literal["", "in_part", "singular", "refused", "inaccurate", "far_off"]
-REFUSALS = ReferenceRaised, TooLarge, IndexError, RuntimeError
+REFERENCE_ERRORS = ReferenceRaised, TooLarge, IndexError, RuntimeError
 """From a reference, or from its indexing, on inputs that it does not take."""
-_PLAINLY_WORSE = 8
+_MOST_TIMES_WORSE = 8
 """A kernel that is this many times further off than the reference fails, even where both are."""
 
 
 @dataclass(frozen=True)
-class Trial:
+class Attempt:
     inputs: Args
     call: TracedCall | None = None
     violation: Violation | None = None
     left_out: LeftOut = ""
     outputs: Outputs | None = None
     margins: dict[str, float] = field(default_factory=dict)
-    """What each output was held to, where PyTorch's own result leaves the bound too."""
+    """How far off each output may be, where PyTorch's own result leaves the bound too."""
 
 
 def call_of(subject: Subject, inputs: Args, rows: Rows = ALL_DISTINCT) -> TracedCall:
@@ -50,33 +51,35 @@ def violation_of(call: TracedCall, outcome: Outcome) -> Violation | None:
 
 def attempt(
     subject: Subject, inputs: Args, rows: Rows = ALL_DISTINCT, into: Tensors | None = None
-) -> Trial:
+) -> Attempt:
     """With `rows`, the inputs are the distinct slices. Only the whole call can fail the kernel."""
     whole = rows.expanded(inputs)
     try:
         call, op = call_of(subject, inputs, rows), subject.trace(whole) if rows.repeats else None
         unjudged = [np.broadcast_to(x.unjudged, x.value.shape) for x in call.bounds.values()]
-    except REFUSALS:
-        return Trial(whole, left_out="refused")
+    except REFERENCE_ERRORS:
+        return Attempt(whole, left_out="refused")
     if call.broken_guard() or all(each.all() for each in unjudged):
-        return Trial(whole, call, left_out="singular")
-    op, outcome = op or call.op, subject.run(op or call.op, whole, into=into)
+        return Attempt(whole, call, left_out="singular")
+    op = op or call.op
+    outcome = subject.run(op, whole, into=into)
     violation = violation_of(call, outcome)
+    # If either result strays from the repeated slices, the slices may not be independent after all.
     if rows.repeats and (violation or violation_of(call, subject.run(op, whole, kernel=False))):
         violation = violation_of(call := call_of(subject, whole), outcome)
     if violation and violation.kind in ("value", "exception"):
         own = subject.run(op, whole, kernel=False)
         if own.raised:
-            return Trial(whole, call, left_out="refused")
+            return Attempt(whole, call, left_out="refused")
         if violation.mismatch:
             found, theirs = (_furthest(call, each.outputs) for each in (outcome, own))
-            margins = {name: _PLAINLY_WORSE * distance for name, distance in theirs.items()}
+            margins = {name: _MOST_TIMES_WORSE * distance for name, distance in theirs.items()}
             if all(found[name] <= margins[name] for name in found):
                 if any(_admits_anything(call, *each) for each in margins.items()):
-                    return Trial(whole, call, left_out="far_off")
-                return Trial(whole, call, None, "inaccurate", outcome.outputs, margins)
+                    return Attempt(whole, call, left_out="far_off")
+                return Attempt(whole, call, None, "inaccurate", outcome.outputs, margins)
     left_out: LeftOut = "in_part" if any(each.any() for each in unjudged) else ""
-    return Trial(whole, call, violation, left_out, outcome.outputs)
+    return Attempt(whole, call, violation, left_out, outcome.outputs)
 
 
 def _admits_anything(call: TracedCall, output: str, margin: float) -> bool:
