@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from evidence.vectors import caught_by
 from native import build
 from opconform import assert_conforms
 from opconform.errors import UsageError
@@ -15,7 +16,6 @@ from opconform.judging.violations import violation_in
 from opconform.ops import CLAUSES, OPS
 from opconform.ports.port import Port
 from opconform.spec import FP32, call_file
-from opconform.vectors.check import caught_by
 from own_ops import CROSS_ENTROPY, HERE, SPEC, loaded, not_passed, own_numpy, verdicts
 from own_ops.own_library import library
 

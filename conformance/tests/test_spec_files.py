@@ -7,15 +7,20 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from native import build
+from opconform.clauses import add_shared
 from opconform.cli import main
+from opconform.judging.runner import Runner
+from opconform.judging.selection import Selection
 from opconform.ops import OPS
 from opconform.ports import header
 from opconform.ports.port import Port
+from opconform.spec import Op
 from opconform.spec.op import RESERVED_NAMES
 from opconform.vectors.manifest import by_call
 from own_ops import CROSS_ENTROPY, HERE, SPEC, loaded, own_numpy, verdicts
@@ -57,6 +62,15 @@ def test_the_guide_shows_the_example_and_a_clause_that_a_right_kernel_passes(opc
     Path("s.py").write_text(spec + clause)
     with loaded("s.py"), Port.in_process(own_numpy) as port:
         (result,) = verdicts(port, "cross_entropy", "fp32", ["flat_rows"]).values()
+    assert result.status == "passed"
+
+
+def test_an_op_may_go_without_the_clause_on_alignment():
+    args = OPS["mul_inplace"].args
+    op = add_shared(Op("mul_inplace", lambda y, x: y * x, args, exact=True, without=("alignment",)))
+    kernels = SimpleNamespace(mul_inplace=lambda y, x: y.__imul__(x), SLOW=True)
+    with Port.in_process(kernels) as port:
+        result = Runner(port, Selection()).verdict(op.clauses["formula"], op.dtypes[0])
     assert result.status == "passed"
 
 

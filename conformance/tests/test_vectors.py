@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from evidence.vectors import caught_by
 from native import judged, opconform
 from opconform.cli.commands.init import examples
 from opconform.files import read_tensors
@@ -16,7 +17,6 @@ from opconform.judging.properties import Property
 from opconform.numerics.formats import FORMATS
 from opconform.ops import OPS
 from opconform.ports.port import Port
-from opconform.vectors.check import caught_by
 from opconform.vectors.manifest import Manifest
 
 NUMPY = runpy.run_path(str(examples() / "numpy_port.py"))

@@ -107,10 +107,11 @@ def test_a_hang_is_a_failure_in_the_kernel_and_no_verdict_elsewhere(run, monkeyp
 
 @pytest.mark.usefixtures("in_process")
 def test_a_wrong_kernel_fails_with_the_command_that_shows_it_again(run):
-    options = "--dtype", "bf16", "--range", "x=-1000,1000"
+    options = "--dtype", "bf16", "--range", "x=-1000,1000", "--timeout", "900"
     code, text = run(*SMALL, *options, line="x = x.clamp(max=5)")
     again = next(line for line in text.splitlines() if "opconform verify" in line).split()[4:]
     assert (code, "[bf16]" in text, "--only" in again) == (1, True, True)
+    assert again[again.index("--timeout") + 1] == "900.0"
     assert run(*again, line="x = x.clamp(max=5)")[1].splitlines()[:4] == text.splitlines()[:4]
 
 
@@ -125,7 +126,7 @@ def test_a_wrong_kernel_fails_with_the_command_that_shows_it_again(run):
         (SMALL, "1 / 0", "ZeroDivisionError: division by zero (solution.py, line 1)"),
         ((*SMALL, "--set", "rows=1"), SOLUTION, "--set names rows, which neither file assigns"),
         (("--set", "width"), SOLUTION, "--set takes NAME=VALUE, not 'width'"),
-        (("--range", "x=a,b"), SOLUTION, "--range takes ARG=LEAST,GREATEST, not x=a,b"),
+        (("--range", "x=a,b"), SOLUTION, "--range takes ARG=LEAST,GREATEST, not 'x=a,b'"),
         (("--device", "abacus"), SOLUTION, "cannot use the device abacus"),
         ((*SMALL, "--skip", "all"), SOLUTION, "clause 'all'"),
     ],

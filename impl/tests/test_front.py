@@ -9,71 +9,19 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import legal_calls
 import refops
 from refops import Error, Tensor, backends
-from refops.dtypes import E4M3, INT8, INT64
 from refops.front import with_shortcut
 
 SCALAR = {"backend": "scalar"}
-M, V = (2, 4), (4,)
-# Each op's arguments: a tensor's shape, or a plain value.
-CALLS = {
-    "clamp": {"y": (2, 4), "lo": 0.0, "hi": 1.0},
-    "mul_inplace": {"y": (2, 4), "x": (2, 4)},
-    "div_inplace": {"y": (2, 4), "x": (2, 4)},
-    "axpby_inplace": {"y": (2, 4), "x": (2, 4), "a": 2.0, "b": 3.0},
-    "threshold_u8": {"x": (2, 4), "t": 2.0, "y": (2, 4)},
-    "cast": {"src": (2, 4), "dst": (2, 4), "dtype": "float32"},
-    "add_row_bias_inplace": {"y": (2, 4), "bias": (4,)},
-    "modulate": {"x": (2, 4), "scale": (4,), "shift": (4,), "y": (2, 4)},
-    "broadcast_mul": {"x": (2, 4), "v": (4,), "y": (2, 4)},
-    "rms_norm_forward": {"x": (2, 4), "gamma": (4,), "eps": 0.5, "y": (2, 4)},
-    "rms_norm_backward": {
-        "x": (2, 4),
-        "gamma": (4,),
-        "dy": (2, 4),
-        "eps": 0.5,
-        "dx": (2, 4),
-        "dgamma": (4,),
-    },
-    "rms_norm_vector": {"x": (4,), "gamma": 2.0, "beta": 3.0, "eps": 0.5, "y": (4,)},
-    "rms_norm_strided": {
-        "x": (2, 4, 3),
-        "scale": (4,),
-        "bias": (4,),
-        "eps": 0.5,
-        "y": (2, 4, 3),
-        "inv_rms": (2, 3),
-        "compute": "float32",
-    },
-    "softmax": {"x": M, "y": M},
-    "log_softmax": {"x": M, "y": M},
-    "layer_norm": {"x": M, "gamma": V, "beta": V, "eps": 0.5, "y": M},
-    "add_rms_norm": {"x": M, "residual": M, "gamma": V, "eps": 0.5, "y": M},
-    "gelu": {"x": M, "y": M},
-    "gelu_tanh": {"x": M, "y": M},
-    "silu_and_mul": {"gate": M, "up": M, "y": M},
-    "rope": {
-        "x": (2, 3, 4),
-        "cos": (3, 2),
-        "sin": (3, 2),
-        "positions": (2,),
-        "interleaved": False,
-        "y": (2, 3, 4),
-    },
-    "linear": {"x": M, "weight": (3, 4), "bias": (3,), "y": (2, 3)},
-    "attention": {
-        "q": (2, 3, 4),
-        "k": (2, 2, 4),
-        "v": (2, 2, 4),
-        "mask": (3, 2),
-        "scale": 0.5,
-        "causal": True,
-        "y": (2, 3, 4),
-    },
-    "quantize_fp8": {"x": M, "scale": 0.5, "y": M, "dtype": "float8_e4m3fn"},
+# The front also takes the dtypes of outputs, and any dtype by its name.
+NAMED_DTYPES = {
+    "cast": {"dtype": "float32"},
+    "rms_norm_strided": {"compute": "float32"},
+    "quantize_fp8": {"dtype": "float8_e4m3fn"},
 }
-DTYPES = {("threshold_u8", "y"): INT8, ("quantize_fp8", "y"): E4M3, ("rope", "positions"): INT64}
+CALLS = {op: call | NAMED_DTYPES.get(op, {}) for op, call in legal_calls.CALLS.items()}
 ROW_OPS = [
     "add_row_bias_inplace",
     "modulate",
@@ -92,18 +40,14 @@ def named(kind):
 
 
 TENSORS = named(tuple)
-WRITTEN = [(op, n) for op, n in TENSORS if n in {"y", "dst", "dx", "dgamma", "inv_rms", "residual"}]
+WRITTEN = [(op, n) for op, n in TENSORS if n in legal_calls.WRITTEN]
 READ = [pair for pair in TENSORS if pair not in WRITTEN]
 PAIRS = [(op, n, other) for op, n in WRITTEN for o, other in TENSORS if o == op and other != n]
 
 
 def arguments(op):
-    call = dict(CALLS[op])
-    for name, shape in call.items():
-        if isinstance(shape, tuple):
-            dtype = DTYPES.get((op, name), np.float32)
-            call[name] = Tensor(np.arange(1, 1 + np.prod(shape)).astype(dtype).reshape(shape))
-    return call
+    call = legal_calls.arguments(op) | NAMED_DTYPES.get(op, {})
+    return {name: Tensor(v) if isinstance(v, np.ndarray) else v for name, v in call.items()}
 
 
 def contents(call):

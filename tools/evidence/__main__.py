@@ -16,6 +16,7 @@ import evidence
 import provenance
 from catalogue import FAULTS, LEGAL, Fault
 from evidence import baseline, faults, legal, pins
+from evidence.vectors import caught_by
 from opconform import files
 from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Result
@@ -23,7 +24,6 @@ from opconform.numerics.allocator import keep_freed_memory
 from opconform.ops import OPS
 from opconform.ports.port import Port
 from opconform.spec import label
-from opconform.vectors.check import caught_by
 
 _EXTENT = ("faults", "fault_seeds", "legal_seeds", "thorough")
 SOURCES = [*provenance.SUITE, "conformance/tests/catalogue"]

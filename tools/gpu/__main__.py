@@ -8,15 +8,10 @@ from pathlib import Path
 import provenance
 from gpu import steps
 from gpu.parts import UNFINISHED
+from opconform.cli.options import positive_integer
 from opconform.ports.cuda_driver import DriverMemory
 
 REPORTS = provenance.ROOT / "reports"
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
 
 
 def main(argv: Sequence[str] | None = None, reports: Path = REPORTS) -> int:
@@ -25,8 +20,9 @@ def main(argv: Sequence[str] | None = None, reports: Path = REPORTS) -> int:
     parser = argparse.ArgumentParser("gpu", description="Run the checks that need a GPU.")
     add = parser.add_argument
     add("steps", nargs="*", metavar="STEP", help=f"{', '.join(known)} (default: all)")
-    add("--seconds", type=_positive, default=540, help="the limit on each step (default 540)")
-    add("--jobs", type=_positive, default=min(provenance.cores(), 16), help="parts at a time")
+    add("--seconds", type=positive_integer, default=540, help="each step's limit (default 540)")
+    jobs = min(provenance.cores(), 16)
+    add("--jobs", type=positive_integer, default=jobs, help="parts at a time")
     given = parser.parse_args(argv)
     chosen = list(dict.fromkeys(given.steps or known))
     if unknown := [name for name in chosen if name not in known]:

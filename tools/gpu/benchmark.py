@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.summary import summarise
-from gpu.parts import NotRun, Outcome, Part, Shell, continues
+from gpu.parts import NotRun, Outcome, Part, Shell, continues, earlier_report
 from opconform import files
 from opconform.ops import OPS
 
@@ -33,8 +33,7 @@ def _time(shell: Shell, op: str, report: Path) -> Outcome:
         raise NotRun(shell.last_line())
     if code:
         return Outcome("failed", shell.last_line())
-    old = json.loads(report.read_bytes()) if report.exists() else {}
-    files.write_json(report, merged(json.loads(path.read_bytes()), old))
+    files.write_json(report, merged(json.loads(path.read_bytes()), earlier_report(report)))
     return Outcome("passed", "timed; the benchmark's report says which targets were met")
 
 

@@ -1,5 +1,6 @@
 """A part of a step: commands that run in a folder of their own, until the step's time is up."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -83,6 +84,10 @@ def continues(old: Mapping[str, Any], stamp: Mapping[str, Any]) -> bool:
     """Whether a report is of an unfinished run of the same sources on the same kind of machine."""
     same = all(old.get(key) == stamp[key] for key in ("sources", "hardware", "versions"))
     return same and old.get("complete") is False
+
+
+def earlier_report(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
 
 
 def attempt(part: Part, shell: Shell) -> Outcome:

@@ -1,6 +1,5 @@
 """The steps, and how one is run and recorded."""
 
-import json
 import time
 from collections import Counter
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from typing import Any
 import provenance
 from bench.__main__ import sources as timed_sources
 from gpu import benchmark, sanitizer, suite
-from gpu.parts import UNFINISHED, Outcome, Part, Shell, attempt, continues
+from gpu.parts import UNFINISHED, Outcome, Part, Shell, attempt, continues, earlier_report
 from opconform import files
 
 FORMAT_VERSION = 1
@@ -41,8 +40,7 @@ def steps(reports: Path) -> dict[str, Step]:
 
 
 def _earlier(path: Path, stamp: Mapping[str, Any]) -> dict[str, Outcome]:
-    old = json.loads(path.read_bytes()) if path.exists() else {}
-    if not continues(old, stamp):
+    if not continues(old := earlier_report(path), stamp):
         return {}
     return {name: Outcome(**outcome) for name, outcome in old["parts"].items()}
 

@@ -1,13 +1,12 @@
 """Gathers each op's verdicts on `refops.cuda` in the report that the site shows."""
 
-import json
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpu.parts import continues
+from gpu.parts import continues, earlier_report
 from opconform import files
 from opconform.ops import OPS
 from opconform.report.results import FORMAT_VERSION, Report
@@ -18,8 +17,7 @@ _writing = threading.Lock()
 
 def add(new: Report, stamp: Mapping[str, Any], path: Path) -> None:
     with _writing:
-        old = json.loads(path.read_bytes()) if path.exists() else {}
-        if continues(old, stamp):
+        if continues(old := earlier_report(path), stamp):
             earlier, ops = unpacked(old), {result.op for result in new.results}
             new = replace(
                 new,

@@ -1,7 +1,7 @@
 """Rewrites Python so that it counts its statements, conditions, loops and calls.
 
 As in gcov, each operand of `and` and `or` is a condition of its own. A condition has two branches,
-true and then false, and so has a `for`: another turn, and then the end.
+true and then false, and so has a `for`: another iteration, and then the end.
 """
 
 import ast

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from opconform import files
 from opconform.cli.own_shapes import parse_own_shape
@@ -18,47 +18,44 @@ from opconform.ports.cuda_source import CudaOptions
 from opconform.ports.port import TIMEOUT, Port
 from opconform.spec.conventions import parse_options
 
+T = TypeVar("T")
 Add = Callable[..., Any]
+"""Adds an option, as argparse's `add_argument` does."""
 FAILURES = Path("reports/failures")
 
 
-def _seconds(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise ValueError(text)
-    return float(text)
+def option_type(
+    name: str, parse: Callable[[str], T], valid: Callable[[T], object] = lambda _: True
+) -> Callable[[str], T]:
+    """For argparse, whose error calls a value that is refused an invalid `name`."""
+
+    def convert(text: str) -> T:
+        if not valid(value := parse(text)):
+            raise ValueError(text)
+        return value
+
+    convert.__name__ = name
+    return convert
 
 
-def _seed(text: str) -> int:
-    if int(text) < 0:
-        raise ValueError(text)
-    return int(text)
+positive_integer = option_type("positive integer", int, lambda count: count > 0)
+_seconds = option_type("positive number", float, lambda seconds: 0 < seconds < math.inf)
+_seed = option_type("non-negative integer", int, lambda seed: seed >= 0)
+_macro = option_type("macro", str, re.compile(r"[A-Za-z_]\w*($|[=(])").match)
 
 
-def _count(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
-def _macro(text: str) -> str:
-    if not re.match(r"[A-Za-z_]\w*($|[=(])", text):
-        raise ValueError(text)
-    return text
-
-
-_seconds.__name__, _seed.__name__ = "positive number", "non-negative integer"
-_count.__name__, _macro.__name__ = "positive integer", "macro"
+def add_repeated(add: Add, *flags: str, help: str, **settings: Any) -> None:
+    add(*flags, action="append", default=[], help=f"{help}; may be repeated", **settings)
 
 
 def add_port(add: Add, required: bool = True) -> None:
     add("--port", required=required, metavar="FILE|MODULE", help="the port to judge")
     add_timeout(add, TIMEOUT, "limit on a call, or on each million elements of a larger one")
     add("--emulate", action="store_true", help="run a .cu file on the CPU, even if there is a GPU")
-    repeated: dict[str, Any] = {"action": "append", "default": []}
-    help = "a folder of headers for a .cu file; may be repeated"
-    add("--include", "-I", type=Path, metavar="DIR", help=help, **repeated)
-    help = "a macro for a .cu file; may be repeated"
-    add("--define", "-D", type=_macro, metavar="NAME[=VALUE]", help=help, **repeated)
+    help = "a folder of headers for a .cu file"
+    add_repeated(add, "--include", "-I", type=Path, metavar="DIR", help=help)
+    help = "a macro for a .cu file"
+    add_repeated(add, "--define", "-D", type=_macro, metavar="NAME[=VALUE]", help=help)
     add("--std", choices=["c++17", "c++20"], help="the dialect of a .cu file (default c++17)")
 
 
@@ -76,61 +73,34 @@ def open_port(given: Any) -> Port:
 
 
 def add_spec(add: Add) -> None:
-    help = "a Python file that defines ops of your own; may be repeated"
-    add("--spec", action="append", default=[], type=Path, metavar="FILE", help=help)
+    help = "a Python file that defines ops of your own"
+    add_repeated(add, "--spec", type=Path, metavar="FILE", help=help)
 
 
 def add_convention(add: Add) -> None:
-    help = "judge an op by a named variant, as in attention=top_left; may be repeated"
-    add("--convention", action="append", default=[], metavar="OP=NAME", help=help)
+    help = "judge an op by a named variant, as in attention=top_left"
+    add_repeated(add, "--convention", metavar="OP=NAME", help=help)
 
 
 def add_selection(add: Add) -> None:
     add_spec(add)
     add_convention(add)
-    add(
-        "--op",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="only this op; may be repeated",
-    )
-    add(
-        "--dtype",
-        action="append",
-        default=[],
-        type=str.lower,
-        choices=list(FORMATS),
-        help="only where the first argument has this dtype; may be repeated",
-    )
-    add(
-        "--profile",
-        type=str.lower,
-        choices=list(PROFILES),
-        default="default",
-        help="thorough is longer and leaves nothing out",
-    )
+    add_repeated(add, "--op", metavar="NAME", help="only this op")
+    help = "only where the first argument has this dtype"
+    add_repeated(add, "--dtype", type=str.lower, choices=list(FORMATS), help=help)
+    help = "thorough is longer and leaves nothing out"
+    add("--profile", type=str.lower, choices=list(PROFILES), default="default", help=help)
     add_seed(add)
 
 
 def add_seed(add: Add) -> None:
-    add(
-        "--seed",
-        type=_seed,
-        default=0,
-        metavar="N",
-        help="another seed gives other inputs (default 0)",
-    )
+    help = "another seed gives other inputs (default 0)"
+    add("--seed", type=_seed, default=0, metavar="N", help=help)
 
 
 def add_shapes(add: Add) -> None:
-    add(
-        "--shape",
-        action="append",
-        default=[],
-        metavar="OP=SIZES",
-        help="add a shape of your own, as in rms_norm_forward=512x7168; may be repeated",
-    )
+    help = "add a shape of your own, as in rms_norm_forward=512x7168"
+    add_repeated(add, "--shape", metavar="OP=SIZES", help=help)
 
 
 def add_json(add: Add) -> None:
@@ -148,24 +118,16 @@ def add_run(add: Add, port_required: bool = True) -> None:
     add_selection(add)
     add_shapes(add)
     add_verdicts(add)
-    add(
-        "--exhaustive",
-        action="store_true",
-        help="add all 2^32 FP32 values through both narrowing casts",
-    )
+    help = "add all 2^32 FP32 values through both narrowing casts"
+    add("--exhaustive", action="store_true", help=help)
     add("--large", action="store_true", help="add calls past 2^24 and 2^31 elements")
-    add(
-        "--failures",
-        type=Path,
-        default=FAILURES,
-        metavar="DIR",
-        help=f"where failing inputs are saved (default {FAILURES})",
-    )
+    help = f"where failing inputs are saved (default {FAILURES})"
+    add("--failures", type=Path, default=FAILURES, metavar="DIR", help=help)
 
 
 def add_jobs(add: Add) -> None:
     help = "processes of the port at once (default: one for each core, and one for a GPU port)"
-    add("--jobs", "-j", type=_count, metavar="N", help=help)
+    add("--jobs", "-j", type=positive_integer, metavar="N", help=help)
 
 
 def resolve(options: Any) -> None:

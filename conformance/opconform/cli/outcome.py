@@ -17,12 +17,12 @@ from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Result, tally
 from opconform.ports.port import Port
 from opconform.report.results import Report
+from opconform.report.terminal import first_few
 from opconform.spec import label
 from opconform.spec.arguments import spelled
 
 PASSED, FAILED, NO_VERDICT = 0, 1, 2
 _EXCUSED = ("declared", "vectors", "unjudged")
-_NAMED = 5
 
 
 class Run:
@@ -100,6 +100,4 @@ def _gaps(results: Sequence[Result], chosen: Selection) -> Iterator[str]:
 
 
 def _some(results: Iterable[Result]) -> str:
-    names = [f"{result.clause} [{label(result.dtypes)}]" for result in results]
-    more = len(names) - _NAMED
-    return ", ".join(names[:_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return first_few([f"{result.clause} [{label(result.dtypes)}]" for result in results])

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 from opconform.errors import UsageError
 from opconform.inputs.shapes import related
@@ -36,10 +37,13 @@ def _sizes(op: Op, text: str) -> Shape:
     return tuple(map(int, words))
 
 
-def _checked(op: Op, shape: Shape) -> Shape:
-    sizes = dict(zip(op.axes, shape, strict=True))
+def check_size(op: Op, sizes: Mapping[str, int]) -> None:
     if max(math.prod(sizes[axis] for axis in arg.axes) for arg in op.arrays) > MOST_ELEMENTS:
         raise UsageError(f"an array may have at most {MOST_ELEMENTS:,} elements")
+
+
+def _checked(op: Op, shape: Shape) -> Shape:
+    check_size(op, dict(zip(op.axes, shape, strict=True)))
     if related(op, shape) != shape:
         raise UsageError(f"these sizes do not fit each other; {spelled(related(op, shape))} do")
     return shape

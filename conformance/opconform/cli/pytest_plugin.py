@@ -169,5 +169,5 @@ class _Session:
 
 
 def _stopped(clause: Clause, dtypes: Dtypes) -> Result:
-    names, reason = [fmt.name for fmt in dtypes], "pytest stopped before it gave a verdict"
-    return Result(clause.op.name, clause.id, names, "not_run", reason=reason, cause="stopped")
+    reason = "pytest stopped before it gave a verdict"
+    return Result.of(clause, dtypes, "not_run", reason=reason, cause="stopped")

@@ -11,7 +11,7 @@ from opconform.judging.runner import Run
 from opconform.ports.declaration import Declaration
 from opconform.spec import Call, Dtypes, Op
 
-_BY_CHANCE = 6
+_LEAST_EXPLAINED_CALLS = 6
 """A variant that explains fewer plain calls than this may fit a failure by chance."""
 
 
@@ -36,7 +36,8 @@ def declaration(variant: Op, kind: str) -> str:
     """What a port of this kind writes to be judged as this variant."""
     names = variant.followed
     if kind == "vectors":
-        return f"opconform vectors{f' --convention {variant}=' * bool(names)}{','.join(names)}"
+        option = f" --convention {variant}={','.join(names)}" if names else ""
+        return f"opconform vectors{option}"
     listed = json.dumps({variant.name: names})
     return f"OPCONFORM_CONVENTIONS({listed});" if kind == "c" else f"CONVENTIONS = {listed}"
 
@@ -61,7 +62,7 @@ class ConventionFinder:
             (failing, passed), how = self._still_failing[key], declaration(variant, self._port.kind)
             if not failing:
                 return advice(variant, "every output", how)
-            if not in_part and (failing != "formula" or passed >= _BY_CHANCE):
+            if not in_part and (failing != "formula" or passed >= _LEAST_EXPLAINED_CALLS):
                 what = f"this failure, but {failing} would still fail on other inputs"
                 in_part = advice(variant, what, how)
         return in_part

@@ -49,9 +49,8 @@ def _within(block: Block, value: Array, error: Any, to_integer: Any = np.rint) -
 
 def _stored_by(to_integer: Callable[[Array], Array]) -> Explains:
     def holds(block: Block, old: Array) -> Array:
-        if (
-            block.error is not None and block.fmt.size > 2
-        ):  # the bound hides how such a store rounds
+        # The bound hides how a store of more than 16 bits rounds.
+        if block.error is not None and block.fmt.size > 2:
             return block.ok
         return _within(block, leading(block.value), _error(block), to_integer)
 
@@ -73,8 +72,8 @@ def _accumulated(call: Call, outputs: Outputs) -> bool:
     wrong = [name for name, output in outputs.items() if judge(call, {name: output}).mismatch]
     fresh = all(call.op.arg[name].role == "out" for name in wrong)
     # Beside an old NaN or infinity, any use of the old contents would look the same.
-    telling = all(np.isfinite(wide(call[name])).all() for name in wrong)
-    return fresh and telling and _everywhere(holds)(call, {name: outputs[name] for name in wrong})
+    finite = all(np.isfinite(wide(call[name])).all() for name in wrong)
+    return fresh and finite and _everywhere(holds)(call, {name: outputs[name] for name in wrong})
 
 
 def _saturated(block: Block, old: Array) -> Array:
@@ -169,7 +168,7 @@ _GENERAL = [
 ]
 
 
-def home_clause(op: Op, key: str | None) -> str:
+def clause_about(op: Op, key: str | None) -> str:
     """The name of the op's clause that is about the fault with this diagnosis, if it has one."""
     tested_by = (name for d in [*op.diagnoses, *_GENERAL] if d.key == key for name in d.tested_by)
     return next((name for name in tested_by if name in op.clauses), "")

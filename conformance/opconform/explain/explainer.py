@@ -1,4 +1,4 @@
-"""Turns a failing call into an account that a porter can act on, within a time budget."""
+"""Shrinks, diagnoses and reproduces a failing call, within a time budget."""
 
 import itertools
 import math
@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from opconform.explain.conventions import ConventionFinder
-from opconform.explain.diagnose import diagnose, home_clause
+from opconform.explain.diagnose import clause_about, diagnose
 from opconform.explain.reproduce import Reproducer
 from opconform.explain.shrink import Shrinker
 from opconform.judging.failure import DIAGNOSED_ELEMENTS, Failure, kept
@@ -36,13 +36,13 @@ class Explainer:
         self.history, self._reproducer, self._spent = history, Reproducer(history), 0.0
         self._conventions = ConventionFinder(history.port.declaration, run)
         self._advises, self._least_seconds = advises, least_seconds
-        self._homes: dict[tuple[Op, Dtypes], str] = {}
+        self._lead_clauses: dict[tuple[Op, Dtypes], str] = {}
         """The clause that is about the fault behind each combination's first failure."""
 
     @np.errstate(all="ignore")
     def explain(self, prop: Property, failure: Failure, clauses_judged: int) -> None:
         op, _ = key = prop.clause.op, prop.dtypes
-        leads = self._homes.get(key, prop.clause.name) == prop.clause.name
+        leads = self._lead_clauses.get(key, prop.clause.name) == prop.clause.name
         start, left = time.monotonic(), FIRST_SECONDS + SECONDS_PER_CLAUSE * clauses_judged
         left -= self._spent
         shrunk = failure.call, failure.violation
@@ -59,7 +59,7 @@ class Explainer:
             self._reproducer.settle(failure, *shrunk)
         else:
             failure.call, failure.violation = shrunk
-        self._homes.setdefault(key, home_clause(op, failure.key))
+        self._lead_clauses.setdefault(key, clause_about(op, failure.key))
 
     def _shrink(self, prop: Property, failure: Failure, seconds: float) -> tuple[Call, Violation]:
         """Diagnoses too, since a call that is too large for that may shrink to one that is not."""
@@ -82,10 +82,10 @@ class Explainer:
     def _as_found_and_shrunk(self, failure: Failure, shrunk: Call) -> list[tuple[Call, Outputs]]:
         """Those that are small enough. An explanation must also fit the call that is printed."""
         both = [(failure.call, failure.outputs)]
-        both += [self._shown(shrunk)] if shrunk is not failure.call else []
+        both += [self._with_outputs(shrunk)] if shrunk is not failure.call else []
         return [(call, outputs) for call, outputs in both if outputs]
 
-    def _shown(self, call: Call) -> tuple[Call, Outputs]:
+    def _with_outputs(self, call: Call) -> tuple[Call, Outputs]:
         outcome = self.history.call(call)
         return call, {} if outcome.raised else kept(call, outcome.outputs)
 
@@ -96,7 +96,7 @@ class Explainer:
                 other = replace(prop, clause=clauses[name])
                 small = (c for c in other.listed if 1 < math.prod(c.shape) <= DIAGNOSED_ELEMENTS)
                 for case in itertools.islice(small, _CONFIRMING_CALLS):
-                    yield self._shown(other.call(case))
+                    yield self._with_outputs(other.call(case))
 
 
 def _fails_in_time(shrinker: Shrinker, call: Call) -> bool:

@@ -24,7 +24,7 @@ SEARCH_SECONDS = 40.0
 _MOST_TRIES, _TRIED_ELEMENTS = 200, 2**21
 _QUICK_TRIES = 8
 _CONFIRMATIONS = 4
-"""If there is time for all, a race passes for state less than once in 4**this, at any odds."""
+"""If there is time for all, a race is taken for state with a probability of at most 4**-this."""
 _MOST_CUTS = 40
 _SAVED_BYTES, _UNTRIED_BYTES, _UNTRIED_STEPS = 2**28, 2**24, 4
 
@@ -55,7 +55,7 @@ class Reproducer:
             failure.earlier = _latest(failure.history[-_UNTRIED_STEPS:], _UNTRIED_BYTES)[0]
         elif first or self._quickest < QUICK_SECONDS or self._restart_seconds > 0:
             self._tried.add(op)
-            if repeated and self._fresh(failure, shrunk) and self._steady(failure, shrunk):
+            if repeated and self._fresh(failure, shrunk) and self._keeps_failing(failure, shrunk):
                 failure.call, failure.violation = shrunk, violation
             else:
                 self._investigate(failure, leads=op not in self._investigated)
@@ -70,14 +70,14 @@ class Reproducer:
     def _investigate(self, failure: Failure, leads: bool) -> None:
         call, failure.recurrence = failure.call, None
         if self._fresh(failure, call):
-            self._allow(leads)
-            steady = self._steady(failure, call)
+            self._allot_time(leads)
+            keeps_failing = self._keeps_failing(failure, call)
             if not self._always(lambda: self._fresh(failure, call)):
                 failure.recurrence = "race"
-            elif not steady:
+            elif not keeps_failing:
                 failure.recurrence = "first_call"
         elif steps := self._repeats(failure) or self._suffix(failure):
-            self._allow(leads)
+            self._allot_time(leads)
             if self._always(
                 lambda: self._fresh(failure, call, steps) and not self._fresh(failure, call),
                 times=1 if self._investigated.get(call.op) == "state" else _CONFIRMATIONS,
@@ -93,12 +93,13 @@ class Reproducer:
         self._investigated[call.op] = failure.recurrence
         self._search_seconds += max(self._deadline - time.monotonic(), 0)
         self._deadline = 0.0
-        # State that lasts would spoil later clauses, and a fault that is spent would strike again.
+        # State that persists would fail later clauses too. A fault that shows once in each process
+        # would come back after a restart, so only a call that still fails causes one.
         if failure.recurrence in (None, "state") and self._fails(failure, call):
             self.history.restart()
 
-    def _allow(self, leads: bool) -> None:
-        """Takes a share of the time that is left, most of it for the failures that lead."""
+    def _allot_time(self, leads: bool) -> None:
+        """Takes part of the search time that is left: half for an op's first failure."""
         allowance = self._search_seconds / (2 if leads else 100)
         self._search_seconds -= allowance
         self._deadline = time.monotonic() + allowance
@@ -123,7 +124,7 @@ class Reproducer:
     def _after(self, failure: Failure, earlier: Sequence[Call]) -> bool:
         return self._fresh(failure, failure.call, [Step.of(call) for call in earlier])
 
-    def _steady(self, failure: Failure, call: Call) -> bool:
+    def _keeps_failing(self, failure: Failure, call: Call) -> bool:
         if failure.violation.kind == "crash":  # each try would load the port again
             return True
         count = min(_QUICK_TRIES, tries(call) // _QUICK_TRIES)

@@ -86,7 +86,7 @@ class Runner:
     @default_mode()
     def verdict(self, clause: Clause, dtypes: Dtypes) -> Result:
         start, prop = time.monotonic(), self.property(clause, dtypes)
-        result = Result(clause.op.name, clause.id, [fmt.name for fmt in dtypes], "not_run")
+        result = Result.of(clause, dtypes, "not_run")
         result.limits, result.conventions = self.port.declaration.limits, [*clause.op.followed]
         try:
             if obstacle := self._obstacle(prop):
@@ -149,11 +149,9 @@ class Runner:
 
         That fault belongs to the op's clause on alignment.
         """
-        layout, own = (
-            failure.call.layout if failure else Layout(),
-            prop.clause.op.clauses["alignment"],
-        )
-        if prop.clause is own or not (layout.edge or layout.shift):
+        layout = failure.call.layout if failure else Layout()
+        own = prop.clause.op.clauses.get("alignment")
+        if not own or prop.clause is own or not (layout.edge or layout.shift):
             return None
         limits = prop.limits
         try:

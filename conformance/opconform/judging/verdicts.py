@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal, Self, get_args
+
+from opconform.spec import Clause, Dtypes
 
 Status = Literal["passed", "failed", "xfailed", "unsupported", "not_run"]
 STATUSES: tuple[Status, ...] = get_args(Status)
@@ -46,6 +48,10 @@ class Result:
     limits: dict[str, Any] = field(default_factory=dict)
     cause: Cause | None = None
     conventions: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, clause: Clause, dtypes: Dtypes, status: Status, **details: Any) -> Self:
+        return cls(clause.op.name, clause.id, [fmt.name for fmt in dtypes], status, **details)
 
     @property
     def waives_formula(self) -> bool:

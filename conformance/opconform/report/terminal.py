@@ -7,7 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from opconform.explain.diagnose import home_clause
+from opconform.explain.diagnose import clause_about
 from opconform.judging.verdicts import STATUSES, Result, overall, tally
 from opconform.numerics.formats import FORMATS
 from opconform.ops import CLAUSES, SPEC_FILES
@@ -16,12 +16,18 @@ from opconform.spec import label
 
 _QUIET_SECONDS = 30
 """After so long, a log gets a line to show that the run goes on."""
+_MOST_LISTED = 5
 WORDS = {"xfailed": "waived", "not_run": "not run"}
 
 
 def printable(text: str) -> str:
     """A port's own words cannot move the cursor or forge a line."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def first_few(items: Sequence[str], separator: str = ", ") -> str:
+    more = len(items) - _MOST_LISTED
+    return separator.join(items[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
 def command(*words: str) -> str:
@@ -51,9 +57,9 @@ def _faults(failed: Sequence[Result]) -> Iterator[tuple[Result, list[Result]]]:
     if lead:
         alike = [r for r in failed if r.kind == lead.kind and r.diagnosis in (None, lead.diagnosis)]
         # Of the clauses that show the same, the one whose name says most.
-        telling = by_name.get(home_clause(CLAUSES[lead.clause].op, lead.diagnosis))
-        if telling and (telling.kind, telling.diagnosis) == (lead.kind, lead.diagnosis):
-            lead = telling
+        specific = by_name.get(clause_about(CLAUSES[lead.clause].op, lead.diagnosis))
+        if specific and (specific.kind, specific.diagnosis) == (lead.kind, lead.diagnosis):
+            lead = specific
         yield lead, [result for result in alike if result is not lead]
     yield from ((result, []) for result in failed if result not in alike)
 
@@ -97,8 +103,8 @@ class Progress:
     """One line that is rewritten on a terminal, and a plain line for each op in a log."""
 
     def __init__(self, port: str, total: int, options: Sequence[str] = ()) -> None:
-        self.options = options
-        self.port, self.total, self.live = port, total, sys.stdout.isatty()
+        self.port, self.total, self.options = port, total, options
+        self.live = sys.stdout.isatty()
         self.results: list[Result] = []
         self._printed = time.monotonic()
 

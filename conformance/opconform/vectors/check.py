@@ -1,9 +1,7 @@
 """Judges the outputs that a porter made from the vectors."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,21 +12,12 @@ from opconform.explain import conventions
 from opconform.explain.diagnose import diagnose
 from opconform.judging.display import describe_call, describe_type
 from opconform.judging.oracle import Outputs
-from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Result
-from opconform.judging.violations import NotJudgedError, Unjudged, violation_in, wrong_value
-from opconform.ports.port import Port
+from opconform.judging.violations import NotJudgedError, Unjudged, wrong_value
+from opconform.report.terminal import first_few
 from opconform.spec import Call, Diagnosis
 from opconform.vectors import unsupported
-from opconform.vectors.export import cases
 from opconform.vectors.manifest import MOST_FILE_BYTES, Entry, Manifest, by_call
-
-_NAMED = 5
-
-
-def _some(problems: list[str]) -> str:
-    more = len(problems) - _NAMED
-    return "; ".join(problems[:_NAMED]) + (f"; and {more} more" if more > 0 else "")
 
 
 def _misfits(calls: list[Call], found: Outputs) -> list[str]:
@@ -57,7 +46,9 @@ class Checker:
         listed = {entry.file for entry in self.manifest.entries}
         present = sorted(path.name for path in outputs.glob("[!.]*.safetensors"))
         if extra := [name for name in present if name not in listed]:
-            raise UsageError(f"{outputs} has files that are not among the vectors: {_some(extra)}")
+            raise UsageError(
+                f"{outputs} has files that are not among the vectors: {first_few(extra)}"
+            )
 
     def verdict(self, entry: Entry) -> Result:
         result = Result(entry.op, entry.clause, entry.dtypes, "not_run", reason=entry.reason)
@@ -85,7 +76,7 @@ class Checker:
             raise UsageError(f"{path} is missing, and {unsupported.FILE_NAME} does not excuse it")
         found = files.read_tensors(path, MOST_FILE_BYTES)[0]
         if misfits := _misfits(calls, found):
-            raise UsageError(f"in {path}: {_some(misfits)}")
+            raise UsageError(f"in {path}: {first_few(misfits, '; ')}")
         outputs = by_call(found)
         return [(call, outputs[str(number)]) for number, call in enumerate(calls)]
 
@@ -130,31 +121,3 @@ class Checker:
         with contextlib.suppress(UsageError):  # outputs that would confirm it cannot be read
             return diagnose(*seen, more)
         return None
-
-
-@functools.lru_cache(maxsize=1)
-def _default_cases(op: str, seed: int) -> list[tuple[Entry, list[Call]]]:
-    return list(cases(Selection([op], seed=seed)))
-
-
-def caught_by(port: Port, op: str, seed: int = 0) -> str | None:
-    """The first clause in which the default vectors alone show a fault in the port's op.
-
-    Nothing is written. As in `check`, only the outputs are seen: a crash or an exception counts,
-    since it leaves one missing, and a stray write does not. Ask for one op's ports in a row.
-    """
-    refusals: dict[tuple[str, ...], bool] = {}
-    for entry, calls in _default_cases(op, seed):
-        for call in calls:
-            outcome = replace(port.call(call), trespass=None, changed=[], moved=[])
-            try:
-                violation = violation_in(call, outcome)
-            except NotJudgedError:
-                violation = None
-            refused = bool(violation and violation.refusal)
-            # unsupported.txt can excuse whole dtypes, and nothing less.
-            if call.elements and refusals.setdefault(tuple(entry.dtypes), refused) != refused:
-                return entry.clause
-            if violation and not (refused and refusals.get(tuple(entry.dtypes))):
-                return entry.clause
-    return None

@@ -103,8 +103,7 @@ class Manifest:
             raise UsageError(f"{path} was changed after it was written; {_AGAIN}")
         for entry in manifest.entries:
             clause = find_clause(entry.clause)
-            combinations = clause.op.all_dtypes
-            known = [[fmt.name for fmt in each] for each in combinations]
+            known = [[fmt.name for fmt in each] for each in clause.op.all_dtypes]
             # A path is made of names that the suite knows, so it cannot leave the folder.
             if entry.dtypes not in known or entry.file not in (None, entry.file_name):
                 raise UsageError(f"{path} has a wrong file or dtypes for {clause.id}; {_AGAIN}")

@@ -1,6 +1,5 @@
 """Time a port's conforming kernels beside ours and a plain copy."""
 
-import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -13,6 +12,8 @@ from opconform import files
 from opconform.cli import options
 from opconform.cli.bench import shapes
 from opconform.cli.bench.traffic import traffic
+from opconform.cli.outcome import FAILED, PASSED
+from opconform.cli.own_shapes import check_size
 from opconform.errors import UsageError
 from opconform.inputs.choices import RandomSource
 from opconform.inputs.draw import Draw
@@ -26,7 +27,6 @@ from opconform.spec import Call, Dtypes, Op, Shape, label
 from opconform.spec.arguments import spelled
 
 FORMAT_VERSION = 1
-MOST_ELEMENTS = 2**28
 OURS = {"cpu": "refops.jit", "cuda": "refops.cuda"}
 _USUAL = ["decode", "cache", "large", "prefill"]
 _LINE = "{:<22}{:<21}{:<21}{}"
@@ -51,10 +51,8 @@ def main(given: Namespace) -> int:
         files.clear(given.json, files.TIMES)
     with ExitStack() as stack:
         port = stack.enter_context(options.open_port(given))
-        declared, runner = (
-            port.declaration,
-            Runner(port, options.selection(given, own_shapes=False)),
-        )
+        declared = port.declaration
+        runner = Runner(port, options.selection(given, own_shapes=False))
         wanted = given.shape or (_USUAL[:1] if declared.slow else _USUAL)
         chosen = {name: _shapes(OPS[name], wanted) for name in given.op or declared.ops}
         if declared.unavailable or declared.runs_on == "emulated":
@@ -75,17 +73,16 @@ def main(given: Namespace) -> int:
         document = {"format_version": FORMAT_VERSION, **about, "cells": cells}
         files.write_json(given.json, document, files.TIMES)
     if any(cell["status"] == "failed" for cell in cells):
-        return 1
+        return FAILED
     if not any(cell["status"] == "timed" for cell in cells):
         raise UsageError("nothing was timed")
-    return 0
+    return PASSED
 
 
 def _shapes(op: Op, wanted: Sequence[Shape | str]) -> list[Shape]:
     found = shapes.chosen(op, wanted)
-    for sizes in (shapes.sizes(op, shape) for shape in found):
-        if any(math.prod(sizes[a] for a in arg.axes) > MOST_ELEMENTS for arg in op.arrays):
-            raise UsageError(f"an array may have at most {MOST_ELEMENTS} elements")
+    for shape in found:
+        check_size(op, shapes.sizes(op, shape))
     return found
 
 
@@ -149,7 +146,7 @@ def _times(
 
 
 def _repeatable(draw: Draw) -> Call:
-    """Ordinary values, but for an op in place such that no repeats make them overflow or fade."""
+    """Ordinary values. Those of an op in place neither overflow nor vanish as it is repeated."""
     if draw.op.name == "attention":
         # Only where there are as many queries as keys does `top_left` leave the work the same.
         causal = draw.sizes["Lq"] == draw.sizes["Lk"]

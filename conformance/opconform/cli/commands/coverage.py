@@ -10,7 +10,7 @@ from pathlib import Path
 from opconform import files
 from opconform.cli import options
 from opconform.cli.commands import run
-from opconform.cli.counting.counter import Counter, counting_into
+from opconform.cli.counting.counter import CountedPort, counting_into
 from opconform.cli.counting.sources import Sources
 from opconform.judging.runner import Runner
 from opconform.judging.verdicts import Result
@@ -26,25 +26,15 @@ _FOLDER = Path("reports/coverage")
 
 
 def configure(parser: ArgumentParser) -> None:
-    options.add_run(parser.add_argument)
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        default=_FOLDER,
-        metavar="DIR",
-        help=f"where the pages go (default {_FOLDER})",
-    )
-    parser.add_argument(
-        "--root",
-        type=Path,
-        default=Path(),
-        metavar="DIR",
-        help="show the sources under this folder (default: the current one)",
-    )
+    add = parser.add_argument
+    options.add_run(add)
+    help = f"where the pages go (default {_FOLDER})"
+    add("-o", "--output", type=Path, default=_FOLDER, metavar="DIR", help=help)
+    help = "show the sources under this folder (default: the current one)"
+    add("--root", type=Path, default=Path(), metavar="DIR", help=help)
     for flag, verb in ("--only", "show only"), ("--exclude", "leave out"):
-        help = f"{verb} the files or folders that match, as in 'src/*.cpp'; may be repeated"
-        parser.add_argument(flag, action="append", default=[], metavar="PATTERN", help=help)
+        help = f"{verb} the files or folders that match, as in 'src/*.cpp'"
+        options.add_repeated(add, flag, metavar="PATTERN", help=help)
 
 
 def _outputs(folder: Path, sources: Iterable[str] = ()) -> dict[Path, files.Kind]:
@@ -84,7 +74,7 @@ def _counted_port(given: Namespace, scratch: Path) -> Port:
     return Port(given.port, lambda arena: Isolated(library, arena, given.timeout, given.port))
 
 
-def _verdicts(runner: Runner, counter: Counter, folder: Path) -> Iterator[Result]:
+def _verdicts(runner: Runner, counter: CountedPort, folder: Path) -> Iterator[Result]:
     counter.start(_first_call(runner))
     _check_outputs(folder, counter.coverage.files)
     runner.on_judged = counter.count
@@ -103,10 +93,10 @@ def _first_call(runner: Runner) -> Call | None:
     return next((prop.call(case) for prop in properties for case in prop.listed), None)
 
 
-def _closing_lines(counter: Counter, index: Path) -> Iterator[str]:
+def _closing_lines(counter: CountedPort, index: Path) -> Iterator[str]:
     if lost := ", ".join(counter.lost):
         yield f"The port crashed or skipped its exit handlers, and lost counts, in {lost}."
-    for pattern in counter.sources.idle_patterns():
+    for pattern in counter.sources.unmatched_patterns():
         yield f"No counted file matches {pattern}."
     if (throws := counter.coverage.throws()).total:
         yield f"Exception edges, which are not among the branches: {throws}."
@@ -123,7 +113,7 @@ def main(given: Namespace) -> int:
     sources = Sources(given.root, given.only, given.exclude)
     with tempfile.TemporaryDirectory() as scratch, counting_into(Path(scratch, "discarded")):
         opener = partial(_counted_port, given, Path(scratch))
-        counter = Counter(opener, Path(scratch, "judged"), sources)
+        counter = CountedPort(opener, Path(scratch, "judged"), sources)
         with counter.port:
             code = run.serially(given, partial(_verdicts, counter=counter, folder=given.output))
     coverage = Coverage(defaultdict(File, sorted(counter.coverage.files.items())))

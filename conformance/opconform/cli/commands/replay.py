@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opconform.cli import options
+from opconform.cli.outcome import FAILED, PASSED
 from opconform.errors import UsageError
 from opconform.explain.reproduce import tries
 from opconform.judging.display import describe_call, describe_earlier
@@ -43,11 +44,11 @@ def main(given: Namespace) -> int:
             print("The formula gives no result for some of its elements, which were not judged.")
         if not FailureFiles(given.file.parent, given.port).owns(given.file):
             print("The file was saved for a port at another path, which may have other faults.")
-        return 0
-    result = Result(clause.op.name, clause.id, [fmt.name for fmt in call.dtypes], "failed")
+        return PASSED
+    result = Result.of(clause, call.dtypes, "failed")
     result.failure, result.conventions = failure, [*call.op.followed]
     print(failure_text(result, given.port, options.cuda_options(given).words()))
-    return 1
+    return FAILED
 
 
 def _following(call: Call, conventions: Conventions) -> Call:

@@ -3,19 +3,13 @@
 import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
 
 from opconform.cli import options
 from opconform.inputs.limits import Limits
 from opconform.report.terminal import command
 from opconform.vectors.export import export
 
-
-def _json_object(text: str) -> dict[str, Any]:
-    return dict(json.loads(text))
-
-
-_json_object.__name__ = "JSON object"
+_json_object = options.option_type("JSON object", lambda text: dict(json.loads(text)))
 
 
 def configure(parser: ArgumentParser) -> None:

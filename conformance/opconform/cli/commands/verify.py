@@ -4,6 +4,7 @@ import ast
 import shlex
 import time
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ _REPEATED = {
     "--skip": ("CLAUSE", "leave this clause out"),
     "--only": ("CLAUSE", "only this clause"),
 }
+_PASSED_ON = ("fixed", "skip", "only", "backward", "tf32", "depth", "seed")
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -37,7 +39,7 @@ def configure(parser: ArgumentParser) -> None:
     add("reference", type=Path, metavar="REFERENCE", help="with Model, get_inputs, get_init_inputs")
     add("kernel", type=Path, metavar="KERNEL", help="with ModelNew")
     for flag, (metavar, help) in _REPEATED.items():
-        add(flag, action="append", default=[], metavar=metavar, help=f"{help}; may be repeated")
+        options.add_repeated(add, flag, metavar=metavar, help=help)
     add("--dtype", choices=["fp32", "fp16", "bf16"], help="convert the models and their inputs")
     add("--device", help="where both run (default: cuda if there is a GPU, or else cpu)")
     add("--eval", action="store_true", help="put both models in evaluation mode")
@@ -52,20 +54,17 @@ def configure(parser: ArgumentParser) -> None:
 forget = options.forget_json
 
 
-def _pairs(given: Namespace, flag: str) -> dict[str, str]:
-    words = getattr(given, flag.removeprefix("--"))
-    if wrong := [word for word in words if not all(word.partition("="))]:
-        raise UsageError(f"{flag} takes {_REPEATED[flag][0]}, not {wrong[0]!r}")
-    return dict(word.split("=", 1) for word in words)
-
-
-def _parsed(given: Namespace, flag: str, parse: Any) -> dict[str, Any]:
+def _parsed(given: Namespace, flag: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+    """The values of an option that takes NAME=TEXT, by name."""
     found = {}
-    for name, text in _pairs(given, flag).items():
+    for word in getattr(given, flag.removeprefix("--")):
+        name, _, text = word.partition("=")
         try:
+            if not (name and text):
+                raise ValueError(word)
             found[name] = parse(text)
         except (ValueError, SyntaxError):
-            raise UsageError(f"{flag} takes {_REPEATED[flag][0]}, not {name}={text}") from None
+            raise UsageError(f"{flag} takes {_REPEATED[flag][0]}, not {word!r}") from None
     return found
 
 
@@ -74,7 +73,7 @@ def _job(given: Namespace) -> Job:
         _parsed(given, "--axes", lambda text: text.split(",")),
         _parsed(given, "--sizes", lambda text: [*map(int, text.split(","))]),
         _parsed(given, "--range", lambda text: (*map(float, text.split(",")),)),
-        *(given.fixed, given.skip, given.only, given.backward, given.tf32, given.depth, given.seed),
+        **{name: getattr(given, name) for name in _PASSED_ON},
     )
     constants = _parsed(given, "--set", lambda text: repr(ast.literal_eval(text)))
     paths = str(given.reference), str(given.kernel)
@@ -84,10 +83,13 @@ def _job(given: Namespace) -> Job:
 def _command(given: Namespace, clause: str) -> str:
     """The one that runs just this clause again."""
     words = ["opconform", "verify", str(given.reference), str(given.kernel)]
-    for flag in (*_REPEATED, "--dtype", "--device", "--depth", "--seed"):
+    for flag in _REPEATED:
         values = [clause] if flag == "--only" else getattr(given, flag.removeprefix("--"))
-        values = values if isinstance(values, list) else [values] * bool(values)
-        words += [word for value in values for word in (flag, str(value))]
+        words += [word for value in values for word in (flag, value)]
+    defaults = {"dtype": None, "device": None, "depth": None, "seed": 0, "timeout": TIMEOUT}
+    for name, default in defaults.items():
+        if (value := getattr(given, name)) != default:
+            words += [f"--{name}", str(value)]
     words += [f"--{name}" for name in ("eval", "backward", "tf32") if getattr(given, name)]
     return shlex.join(words)
 

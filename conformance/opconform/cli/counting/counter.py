@@ -40,7 +40,7 @@ def counting_into(prefix: Path) -> Iterator[None]:
         os.environ.update(before)
 
 
-class Counter:
+class CountedPort:
     def __init__(self, open_port: Callable[[], Port], prefix: Path, sources: Sources) -> None:
         self.prefix, self.sources, self.coverage = prefix, sources, Coverage()
         self.lost: list[str] = []

@@ -47,6 +47,6 @@ class Sources:
             for each, count in counts.items()
         }
 
-    def idle_patterns(self) -> list[str]:
+    def unmatched_patterns(self) -> list[str]:
         patterns = [*self.only, *self.exclude]
         return [each for each in patterns if not any(_matches(name, each) for name in self.seen)]

@@ -79,6 +79,10 @@ class Line:
     def missed(self) -> bool:
         return not (self.count and all(self.taken))
 
+    def mask(self, bits: dict[str, int]) -> str:
+        """Its clauses as a hexadecimal number: see `clause_bits`."""
+        return f"{sum(bits[clause] for clause in self.clauses):x}"
+
 
 @dataclass
 class File:
@@ -108,6 +112,12 @@ def totals(measured: Iterable[File]) -> Totals:
         Ratio.of(count for line in lines for count in line.taken),
         Ratio.of(count for file in measured for count in file.functions.values()),
     )
+
+
+def clause_bits(measured: Iterable[File]) -> dict[str, int]:
+    """A bit of its own for each clause that ran a line of these files, in the order of the ids."""
+    ran = (line.clauses for file in measured for line in file.lines.values())
+    return {clause: 1 << place for place, clause in enumerate(sorted(set().union(*ran)))}
 
 
 def throws(measured: Iterable[File]) -> Ratio:
@@ -179,11 +189,10 @@ class Coverage:
         return {path: numbers for path, numbers in found.items() if numbers}
 
     def write(self, path: Path) -> None:
-        ran = [line.clauses for file in self.files.values() for line in file.lines.values()]
-        bit = {clause: 1 << place for place, clause in enumerate(sorted(set().union(*ran)))}
+        bits = clause_bits(self.files.values())
         masks = {
             name: {
-                str(number): f"{sum(map(bit.__getitem__, line.clauses)):x}"
+                str(number): line.mask(bits)
                 for number, line in sorted(file.lines.items())
                 if line.clauses
             }
@@ -192,8 +201,8 @@ class Coverage:
         groups = {name: file.group for name, file in self.files.items()}
         generators = {name: file.generators for name, file in self.files.items() if file.generators}
         not_run = {name: file.not_run for name, file in self.files.items() if file.not_run}
-        beside = _Beside(list(bit), masks, groups, self.not_measured, generators, not_run)
-        files.write_json(_beside(path), {"format_version": FORMAT_VERSION, **vars(beside)})
+        extras = _Extras(list(bits), masks, groups, self.not_measured, generators, not_run)
+        files.write_json(_extras_path(path), {"format_version": FORMAT_VERSION, **vars(extras)})
         versions = {"format_version": FORMAT_VERSION, "gcovr/format_version": GCOVR_FORMAT_VERSION}
         entries = [_entry(name, file) for name, file in self.files.items()]
         files.write_json(path, {**versions, "files": entries})
@@ -202,20 +211,20 @@ class Coverage:
     def read(cls, path: Path) -> Self:
         counts, rest = (
             files.read_json(each, "coverage file", FORMAT_VERSION, MOST_BYTES)
-            for each in (path, _beside(path))
+            for each in (path, _extras_path(path))
         )
         try:
-            beside = msgspec.convert(rest, _Beside)
-            coverage = cls(not_measured=beside.not_measured)
+            extras = msgspec.convert(rest, _Extras)
+            coverage = cls(not_measured=extras.not_measured)
             for entry in counts["files"]:
-                coverage.files[entry["file"]] = _file(entry, beside)
+                coverage.files[entry["file"]] = _file(entry, extras)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UsageError(f"{path} is not a coverage file: {error!r}") from None
         return coverage
 
 
 @dataclass
-class _Beside:
+class _Extras:
     clauses: list[str]
     lines: dict[str, dict[str, str]]
     """By file and line, a hexadecimal number whose bit n is set if `clauses[n]` ran the line."""
@@ -225,7 +234,7 @@ class _Beside:
     not_run: dict[str, list[tuple[Function, str]]] = field(default_factory=dict)
 
 
-def _beside(path: Path) -> Path:
+def _extras_path(path: Path) -> Path:
     return path.with_suffix(".clauses.json")
 
 
@@ -259,16 +268,16 @@ def _edges(line: dict[str, Any], throw: bool) -> Counter[tuple[int, ...]]:
     return Counter({(n,): count for n, count in enumerate(counts)})
 
 
-def _file(entry: dict[str, Any], beside: _Beside) -> File:
-    file, masks = File(group=beside.groups[entry["file"]]), beside.lines[entry["file"]]
-    file.generators = beside.generators.get(entry["file"], [])
-    file.not_run = beside.not_run.get(entry["file"], [])
+def _file(entry: dict[str, Any], extras: _Extras) -> File:
+    file, masks = File(group=extras.groups[entry["file"]]), extras.lines[entry["file"]]
+    file.generators = extras.generators.get(entry["file"], [])
+    file.not_run = extras.not_run.get(entry["file"], [])
     for line in entry["lines"]:
         mask = int(masks.get(str(line["line_number"]), "0"), 16)
         file.lines[int(line["line_number"])] = Line(
             int(line["count"]),
             _edges(line, throw=False),
-            {clause for place, clause in enumerate(beside.clauses) if mask >> place & 1},
+            {clause for place, clause in enumerate(extras.clauses) if mask >> place & 1},
             _edges(line, throw=True),
         )
     for function in entry["functions"]:

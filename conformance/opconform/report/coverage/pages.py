@@ -19,7 +19,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import TextLexer, get_lexer_by_name, get_lexer_for_filename
 from pygments.util import ClassNotFound
 
-from opconform.report.coverage.model import Coverage, File, throws, totals
+from opconform.report.coverage.model import Coverage, File, clause_bits, throws, totals
 from opconform.report.templating import Templates
 
 ASSETS = [Path(__file__).with_name(name) for name in ("coverage.css", "coverage.js")]
@@ -40,16 +40,15 @@ def summary(coverage: Coverage, file_url: Url, downloads: Mapping[str, str] | No
 
 def listing(path: str, file: File, text: str, clause_url: Url | None = None) -> str:
     """One file's totals, its functions, and its source with the counts of each line."""
-    clauses = sorted(set().union(*(line.clauses for line in file.lines.values())))
-    bit = {clause: 1 << place for place, clause in enumerate(clauses)}
+    bits = clause_bits([file])
     return TEMPLATES.render(
         "coverage/listing.html.jinja",
         path=path,
         file=file,
         source=((n, code, file.lines.get(n)) for n, code in enumerate(_highlighted(path, text), 1)),
-        clauses=clauses,
+        clauses=list(bits),
         clause_url=clause_url,
-        mask=lambda line: f"{sum(map(bit.__getitem__, line.clauses)):x}",
+        mask=lambda line: line.mask(bits),
         times=_times,
         among=lambda functions, number: any(each.holds(number) for each in functions),
     )
