@@ -1,30 +1,19 @@
 """Ops that apply a vector to every row."""
 
-from itertools import product
-
 from refops.dtypes import FLOATS, Matrix, Vector
-from refops.scalar.support import kernel, widen
+from refops.scalar.support import each, kernel
 
 
 @kernel(FLOATS)
 def add_row_bias_inplace(y: Matrix, bias: Vector) -> None:
-    rows, width = y.shape
-    old, bias = map(widen, (y, bias))
-    for i, j in product(range(rows), range(width)):
-        y[i, j] = old[i, j] + bias[j]
+    y[...] = each(lambda y, bias: y + bias, y, bias)
 
 
 @kernel(FLOATS)
 def modulate(x: Matrix, scale: Vector, shift: Vector, y: Matrix) -> None:
-    rows, width = x.shape
-    x, scale, shift = map(widen, (x, scale, shift))
-    for i, j in product(range(rows), range(width)):
-        y[i, j] = x[i, j] * (1 + scale[j]) + shift[j]
+    y[...] = each(lambda x, scale, shift: x * (1 + scale) + shift, x, scale, shift)
 
 
 @kernel(FLOATS)
 def broadcast_mul(x: Matrix, v: Vector, y: Matrix) -> None:
-    rows, width = x.shape
-    x, v = map(widen, (x, v))
-    for i, j in product(range(rows), range(width)):
-        y[i, j] = x[i, j] * v[j]
+    y[...] = each(lambda x, v: x * v, x, v)

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from refops.dtypes import FLOATS, FLOATS_AND_INT8, FP8, Array, require
-from refops.scalar.support import each, f32, flat, kernel, widen
+from refops.scalar.support import each, f32, kernel, widen
 
 
 @kernel(FLOATS_AND_INT8)
@@ -13,9 +13,7 @@ def cast(src: Array, dst: Array) -> None:
         np.copyto(dst, src)  # the bytes, so a NaN keeps its bits
     else:
         require(FLOATS, src.dtype, dst.dtype)
-        src, dst = flat(widen(src), dst)
-        for i in range(src.size):
-            dst[i] = src[i]
+        dst[...] = widen(src)
 
 
 @kernel(FLOATS, y=FP8)

@@ -18,11 +18,6 @@ P = ParamSpec("P")
 f32 = np.float32
 
 
-def flat(*arrays: Array) -> list[Array]:
-    """Views with one axis, since a kernel's arrays are contiguous."""
-    return [array.ravel() for array in arrays]
-
-
 def widen(array: Array) -> Array:
     """A copy in FP32, which a store into y cannot change."""
     return array.astype(f32)
@@ -43,9 +38,9 @@ def exp(x: f32) -> f32:
 
 
 def each(formula: Callable[..., f32], *arrays: Array) -> Array:
-    """The formula at one element after another, of arrays of one shape, in FP32."""
-    results = map(formula, *(widen(array).flat for array in arrays))
-    return np.fromiter(results, f32).reshape(arrays[0].shape)
+    """The formula at one element after another, in FP32. A vector applies to every row."""
+    elements = np.broadcast(*map(widen, arrays))
+    return np.fromiter((formula(*operands) for operands in elements), f32).reshape(elements.shape)
 
 
 def kernel(

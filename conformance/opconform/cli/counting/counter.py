@@ -5,12 +5,13 @@ and those that shrink a failure. gcov writes its counters only when a process en
 after each clause.
 """
 
-import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 from opconform.cli.counting import threads
 from opconform.cli.counting.sources import Sources
@@ -26,18 +27,9 @@ _SUMMARY = re.compile(rb"\A.{12,16}\0\0\0\xa1.{12}", re.DOTALL)
 """GCC begins each object's counters with the greatest count of the whole library."""
 
 
-@contextlib.contextmanager
-def counting_into(prefix: Path) -> Iterator[None]:
+def counting_into(prefix: Path) -> AbstractContextManager[object]:
     """For processes that start meanwhile. The porter's own .gcda files are left alone."""
-    settings = {"GCOV_PREFIX": str(prefix), "GCOV_PREFIX_STRIP": "0"}
-    before = {name: os.environ[name] for name in settings if name in os.environ}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name in settings:
-            del os.environ[name]
-        os.environ.update(before)
+    return patch.dict(os.environ, GCOV_PREFIX=str(prefix), GCOV_PREFIX_STRIP="0")
 
 
 class CountedPort:
