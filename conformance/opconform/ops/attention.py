@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from opconform.spec import (
     Arg,
     Call,
     Convention,
+    Diagnosis,
     Op,
     Term,
     amax,
@@ -43,6 +45,7 @@ def formula(
     round_scores: bool = False,
     tf32: bool = False,
     approximate: bool = False,
+    of_no_key: float = 0,
 ) -> Term:
     fmt = q.format
     cut, narrow = tf32 and fmt is FP32, fmt is not FP32
@@ -71,7 +74,7 @@ def formula(
     probabilities = weights / total(weights, "Lk")
     probabilities = may_truncate(probabilities, TF32) if tf32 else probabilities
     probabilities = may_round(probabilities, fmt) if narrow else probabilities
-    return where(equal(greatest, -math.inf), 0, dot(probabilities.named("p"), v, "Lk"))
+    return where(equal(greatest, -math.inf), of_no_key, dot(probabilities.named("p"), v, "Lk"))
 
 
 def _open_nans(call: Call) -> Array | None:
@@ -137,6 +140,14 @@ in the mask at a key that `causal` hides.""",
         APPROXIMATE,  # A report names the first that fits, and this one admits less than the next.
         TF32_OPERANDS,
     ],
+)
+op.diagnoses.append(
+    Diagnosis(
+        "no_key_nan",
+        "a query that sees no key gives NaN, and must give 0.",
+        ("no_key", "formula"),
+        partial(formula, of_no_key=math.nan),
+    )
 )
 attention_sizes.add(op)
 attention_clauses.add(op)

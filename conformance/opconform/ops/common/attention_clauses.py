@@ -17,6 +17,8 @@ from opconform.spec import FP16, FP32, Args, Call, Op
 
 _LENGTHS = [1, 2, 7, 16, 17, 33, 64, 65]
 _DIAGONALS = own(*((2, lq, 4, 1, lk) for lq, lk in itertools.product(_LENGTHS, _LENGTHS)))
+_PADDED_TILES = own((1, 64, 64, 1, 64), *[(1, 70, 64, 1, 17)] * 2, (1, 70, 128, 1, 17))
+"""A tile of queries meets one tile of keys that ends in hidden ones, which can displace a NaN."""
 
 
 def _masked(draw: Draw) -> Array:
@@ -184,7 +186,10 @@ def _add_values(op: Op) -> None:
         q, k = wide(draw("q")) * up, np.clip(wide(draw("k")) * down, -(2.0**12), 2.0**12)
         return draw.call(q=q, k=k, v=v, scale=draw("scale") / up / down)
 
-    @op.clause(shapes=shapes.joined(shapes.spread, shapes.spread), **FAST_PATHS)
+    @op.clause(
+        shapes=shapes.joined(shapes.spread, shapes.spread),
+        **FAST_PATHS | {"large_shapes": shapes.joined(shapes.fast_paths, _PADDED_TILES)},
+    )
     def nan(draw: Draw) -> Call:
         """A NaN in any input reaches just the outputs whose formula holds it."""
         name = draw.variant("v", "q", "k", "mask", "q", "v", "scale")
@@ -193,6 +198,8 @@ def _add_values(op: Op) -> None:
         given = _one_key_ahead(draw, 200) if name == "v" and draw.pick(True, False) else {}
         array = np.array(draw(name, given.get(name, ...)))
         array[tuple(draw.pick(0, -1, draw.integer(0, n)) for n in array.shape)] = math.nan
+        if name == "q" and draw.sizes["Lq"] > 8:  # what a maximum makes of it depends on the row
+            array = rows.one_in_some_rows(draw, name, values.nans, array)
         # Causality would leave a NaN open in a key, and in a query that sees none.
         defined = name == "q" and draw.sizes["Lq"] <= draw.sizes["Lk"]
         return draw.call(**given | {name: array}, causal=defined and draw.variant(False, True))

@@ -354,7 +354,13 @@ special(
     "A mask below −10,000 is taken for −∞.",
     **when(masked, visible=seeing(lambda c: ~(c.mask < -1e4))),
 )
-special("no_key_gives_nan", ATTENTION, "A query with no key gives NaN.", y=lambda c: c.quotient)
+special(
+    "no_key_gives_nan",
+    ATTENTION,
+    "A query with no key gives NaN.",
+    "no_key_nan",
+    y=lambda c: c.quotient,
+)
 special(
     "masked_row_gives_nan",
     ATTENTION,
@@ -365,6 +371,7 @@ special(
     "mask_and_causal_give_nan",
     ATTENTION,
     "A query that only the mask and causality together leave with no key gives NaN.",
+    "no_key_nan",
     **when(
         lambda c: masked(c) and c.raw.causal,
         y=Then(
@@ -380,6 +387,7 @@ special(
     "no_key_gives_nan_when_split",
     ATTENTION,
     "From 2,048 keys on, a query with no key gives NaN.",
+    "no_key_nan",
     **when(lambda c: c.length >= 2048, y=lambda c: c.quotient),
 )
 special(
