@@ -134,11 +134,11 @@ def _add_values(op: Op) -> None:
     def large_scores(draw: Draw) -> Call:
         """The scores of a query may all be far above or below 0, or far from each other."""
         q, k = wide(draw("q")), wide(draw("k"))
-        if "round_scores" in draw.op.followed:  # which leaves only powers of two as they are
-            q[..., 1:], k[..., 0] = 0, draw.picks([1, 1, 2], k.shape[:-1])
+        if "round_scores" in draw.op.followed:  # so that no score can round
+            q[..., 1:] = 0
         ramp = np.linspace(0, 64, draw.sizes["Lk"]).round()
         offset = draw.variant(-256, ramp, 128, -2048, -ramp, 1024)
-        q[..., 0], k[..., 0] = 2, k[..., 0] * 0 + offset
+        q[..., 0], k[..., 0] = 2, offset
         return draw.call(q=q, k=k, scale=draw.pick(1, 0.5, -1), mask=None)
 
     @op.clause(**FAST_PATHS)
