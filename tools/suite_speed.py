@@ -17,7 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -65,6 +65,11 @@ class Checkout:
         words = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
         return {"not_run": f"exit status {done.returncode}: {words}"}, ""
 
+    @cached_property
+    def ops(self) -> list[str]:
+        listing = "from opconform.ops import OPS; print(*OPS)"
+        return self._timed([self.python, "-c", listing], self.root)[1].split()
+
     def run(self, *options: str, wrong: bool = False) -> Figure:
         port = self.scratch / "port.py"
         port.write_text((self.root / _PORT).read_text() + _ALWAYS_WRONG * wrong)
@@ -76,15 +81,17 @@ class Checkout:
         figure, printed = self._timed([self.python, "-P", str(script), str(rows), dtype], self.root)
         return json.loads(printed) if printed else figure
 
-    def make(self, *arguments: str) -> Figure:
+    def make(self, op: str = "") -> Figure:
         copy = self.scratch / "copy"
+        if op and "$(OP" not in (self.root / "Makefile").read_text():
+            return {"not_run": "its Makefile takes no OP"}
         if copy.exists():
             with (copy / _EDITED).open("a") as source:
                 source.write("# An edit.\n")
         else:
             shutil.copytree(self.root, copy, ignore=_NOT_SOURCES)
         own = [f"VENV={Path(self.python).parent.parent}", f"RUN={shlex.quote(self.python)} -m"]
-        command = ["make", "-C", str(copy), "-o", "install", "conformance", *own, *arguments]
+        command = ["make", "-C", str(copy), "-o", "install", "conformance", *own, f"OP={op}"]
         return self._timed(command, copy)[0]
 
 
@@ -93,12 +100,17 @@ def _cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def cases(ops: Sequence[str], long: bool) -> Iterator[tuple[str, Callable[[Checkout], Figure]]]:
+def cases(
+    ops: Sequence[str], long: bool, common: Sequence[str]
+) -> Iterator[tuple[str, Callable[[Checkout], Figure]]]:
     def run(*options: str) -> tuple[str, Callable[[Checkout], Figure]]:
         return shlex.join(["opconform", "run", *options]), lambda it: it.run(*options)
 
     if long:
         yield run()
+        if len(common) < len(OPS):
+            _, measure = run(*(f"--op={op}" for op in common))
+            yield f"opconform run, on the {len(common)} ops that both have", measure
         yield run("--jobs", "1")
         yield "opconform run, with every op wrong", partial(Checkout.run, wrong=True)
     for op in map(find_op, ops or OPS):
@@ -112,7 +124,7 @@ def cases(ops: Sequence[str], long: bool) -> Iterator[tuple[str, Callable[[Check
         yield "make conformance, cold", Checkout.make
         yield (
             f"make conformance OP={_EDITED_OP}, after an edit",
-            lambda it: it.make(f"OP={_EDITED_OP}"),
+            lambda it: it.make(_EDITED_OP),
         )
 
 
@@ -142,12 +154,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         checkouts = {
             key: Checkout(root, Path(tempfile.mkdtemp(dir=folder))) for key, root in roots.items()
         }
-        for name, measure in cases(given.op, complete):
+        common = [op for op in OPS if all(op in each.ops for each in checkouts.values())]
+        for name, measure in cases(given.op, complete, common):
             figures = {key: measure(checkout) for key, checkout in checkouts.items()}
             rows.append({"name": name, **figures})
             print(f"{name}: {'; baseline '.join(map(spelled, figures.values()))}", flush=True)
     problems = [row["name"] for row in rows if "not_run" in row["ours"]]
     findings = {"complete": complete, "problems": problems, "rows": rows}
+    if baseline := checkouts.get("baseline"):
+        findings["baseline"] = {"commit": provenance.commit([], baseline.root), "ops": len(common)}
     files.write_json(given.output, {"format_version": 1, **stamp, **findings})
     return 1 if problems else 0
 

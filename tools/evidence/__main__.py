@@ -1,14 +1,14 @@
 import argparse
-import contextlib
-import io
 import multiprocessing
 import re
 import sys
-import warnings
-from concurrent.futures import ProcessPoolExecutor
-from itertools import repeat
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -16,6 +16,7 @@ import evidence
 import provenance
 from catalogue import FAULTS, LEGAL, Fault
 from evidence import baseline, faults, legal, pins
+from evidence.ledger import ASSERT_CLOSE, THOROUGH, Ledger, Row, seed_run
 from evidence.vectors import caught_by
 from opconform import files
 from opconform.judging.selection import Selection
@@ -25,13 +26,14 @@ from opconform.ops import OPS
 from opconform.ports.port import Port
 from opconform.spec import label
 
-_EXTENT = ("faults", "fault_seeds", "legal_seeds", "thorough")
+Work: TypeAlias = Callable[[], list[Any]]
+_FAULTS = "faults"
 SOURCES = [*provenance.SUITE, "conformance/tests/catalogue"]
 
 
-def _faulty(op: str, pattern: str, seeds: int) -> list[dict[str, Any]]:
+def _faulty(names: list[str], seeds: int) -> list[Row]:
     rows = []
-    for fault in (f for f in FAULTS if f.op == op and re.search(pattern, f.name)):
+    for fault in (fault for fault in FAULTS if fault.name in names):
         kind = fault.name.partition(".")[2]
         likely = [pin["clause"] for name, pin in faults.PINS.items() if name.endswith(f".{kind}")]
         found = []
@@ -39,14 +41,10 @@ def _faulty(op: str, pattern: str, seeds: int) -> list[dict[str, Any]]:
             found.append(failure := faults.first_failure(fault, seed, likely, explain=seed == 0))
             likely = [failure.clause, *likely] if failure else likely
         rows.append(_row(fault, found))
-    print(
-        f"{op}: {sum(all(row['caught_by']) for row in rows)} of {len(rows)} faults caught",
-        flush=True,
-    )
     return rows
 
 
-def _row(fault: Fault, found: list[Result | None]) -> dict[str, Any]:
+def _row(fault: Fault, found: list[Result | None]) -> Row:
     diagnosis = found[0].diagnosis if found[0] else None
     with faults.opened(fault) as port:
         by_vectors = caught_by(port, fault.op) is not None
@@ -63,78 +61,78 @@ def _row(fault: Fault, found: list[Result | None]) -> dict[str, Any]:
     }
 
 
-def _false_alarms(selection: Selection) -> list[tuple[str, str]]:
-    found = legal.results(LEGAL, selection)
-    alarms = [
-        (name, r.clause) for name, each in found.items() for r in each if r.status == "failed"
-    ]
-    what = f"{', '.join(selection.ops) or 'all ops'}, {selection.profile}, seed {selection.seed}"
-    print(f"legal ports, {what}: {len(alarms)} false alarms", *alarms, flush=True)
-    return alarms
+def _false_alarms(selection: Selection) -> list[str]:
+    found = legal.results(LEGAL, selection).items()
+    return [f"{name} {r.clause}" for name, each in found for r in each if r.status == "failed"]
 
 
-def _fails_allclose() -> set[str]:
-    failed = set()
-    with (
-        warnings.catch_warnings(action="ignore"),
-        contextlib.redirect_stdout(io.StringIO()),
-        contextlib.redirect_stderr(io.StringIO()),
-    ):
-        for op in OPS:
-            for each in LEGAL:
-                with Port.in_process(each.build()) as port:
-                    if op in port.declaration.ops and baseline.fails(port, op):
-                        failed.add(each.name)
+def _failed_by_assert_close(op: str) -> list[str]:
+    failed = []
+    with legal.silenced():
+        for each in LEGAL:
+            with Port.in_process(each.build()) as port:
+                if op in port.declaration.ops and baseline.fails(port, op):
+                    failed.append(each.name)
     return failed
 
 
-def main() -> int:
+def _left(given: argparse.Namespace, ledger: Ledger) -> Iterator[tuple[str, str, Work]]:
+    """Each part that is still to do, with its run and op. Those that reach every port are first."""
+    for op in OPS:
+        chosen = (f.name for f in FAULTS if f.op == op and re.search(given.faults, f.name))
+        if names := [name for name in chosen if ledger.seeds_of(name) < given.fault_seeds]:
+            yield _FAULTS, op, partial(_faulty, names, given.fault_seeds)
+    parts: list[tuple[str, str, Work]] = [
+        (ASSERT_CLOSE, op, partial(_failed_by_assert_close, op)) for op in OPS if given.legal_seeds
+    ]
+    runs = {seed_run(seed): Selection(seed=seed) for seed in range(given.legal_seeds)}
+    runs |= {THOROUGH: Selection(profile="thorough")} if given.thorough else {}
+    for (run, selection), op in product(runs.items(), OPS):
+        parts.append((run, op, partial(_false_alarms, replace(selection, ops=[op]))))
+    yield from (part for part in parts if not ledger.has(part[0], [part[1]]))
+
+
+def _complaints(report: Row, unpin: bool) -> Iterator[str]:
+    for row in report["faults"]:
+        if not all(row["caught_by"]) or row["misdiagnosed"]:
+            yield f"{row['name']}: caught by {row['caught_by']}, diagnosed as {row['diagnosis']}"
+    for name in pins.refresh(report["faults"], unpin):
+        yield f"{name} has lost its diagnosis; --unpin accepts that"
+    yield from (f"{port['name']} fails {id}" for port in report["legal"] for id in port["failed"])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="evidence", description=evidence.__doc__)
-    parser.add_argument(
-        "--faults", default="", metavar="REGEX", help="only the faults with such a name"
-    )
-    parser.add_argument("--fault-seeds", type=int, default=5, metavar="N")
-    parser.add_argument("--legal-seeds", type=int, default=20, metavar="N")
-    parser.add_argument("--thorough", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--unpin", action="store_true", help="accept the loss of a diagnosis")
-    parser.add_argument("--jobs", type=int, default=provenance.cores(), metavar="N")
-    parser.add_argument("--output", type=Path, default=provenance.ROOT / "reports/evidence.json")
-    given = parser.parse_args()
-    stamp = provenance.stamp(SOURCES, ["hypothesis", "torch"])
-    runs = [
-        Selection([op], profile="thorough")
-        for op in sorted(OPS, key=lambda op: -len(OPS[op].more_dtypes))
-    ] * given.thorough
-    runs += [Selection(seed=seed) for seed in range(given.legal_seeds)]
+    add = parser.add_argument
+    add("--faults", default="", metavar="REGEX", help="only the faults with such a name")
+    add("--fault-seeds", type=int, default=5, metavar="N")
+    add("--legal-seeds", type=int, default=20, metavar="N")
+    add("--thorough", action=argparse.BooleanOptionalAction, default=True)
+    add("--unpin", action="store_true", help="accept the loss of a diagnosis")
+    add("--jobs", type=int, default=provenance.cores(), metavar="N")
+    add("--output", type=Path, default=provenance.ROOT / "reports/evidence.json")
+    given = parser.parse_args(argv)
+    head = {"format_version": 1, **provenance.stamp(SOURCES, ["hypothesis", "torch"])}
+    head["baseline"] = baseline.METHOD
+    ledger = Ledger.resumed([given.output, given.output.parent / "recorded" / given.output.name])
     keep_freed_memory()
     torch.set_num_threads(1)
-    with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("fork")) as pool:
-        by_op = pool.map(_faulty, OPS, repeat(given.faults), repeat(given.fault_seeds))
-        by_run, allclose = pool.map(_false_alarms, runs), pool.submit(_fails_allclose)
-        rows = [row for each in by_op for row in each]
-        alarms = [alarm for each in by_run for alarm in each]
-    ports = [
-        {
-            "name": port.name,
-            "summary": port.summary,
-            "seeds": given.legal_seeds,
-            "thorough": given.thorough,
-            "failed": sorted({clause for name, clause in alarms if name == port.name}),
-            "allclose_fails": port.name in allclose.result(),
-        }
-        for port in LEGAL
-    ]
-    seeds = list(range(given.fault_seeds))
-    report = {"format_version": 1, **stamp, "seeds": seeds, "baseline": baseline.METHOD}
-    report["complete"] = all(getattr(given, n) == parser.get_default(n) for n in _EXTENT)
-    files.write_json(given.output, report | {"faults": rows, "legal": ports})
-    wrong = [row for row in rows if not all(row["caught_by"]) or row["misdiagnosed"]]
-    for row in wrong:
-        print(f"{row['name']}: caught by {row['caught_by']}, diagnosed as {row['diagnosis']}")
-    lost = pins.refresh(rows, given.unpin)
-    for name in lost:
-        print(f"{name} has lost its diagnosis; --unpin accepts that")
-    return int(bool(wrong or alarms or lost))
+    pool = ProcessPoolExecutor(given.jobs, multiprocessing.get_context("fork"))
+    try:
+        parts = {pool.submit(work): (run, op) for run, op, work in _left(given, ledger)}
+        for number, part in enumerate(as_completed(parts), 1):
+            (run, op), found = parts[part], part.result()
+            if run == _FAULTS:
+                ledger.faults |= {row["name"]: row for row in found}
+            else:
+                ledger.legal_runs.setdefault(run, {})[op] = found
+            files.write_json(given.output, head | ledger.report())
+            print(f"[{number}/{len(parts)}] {op}, {run}", flush=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    complaints = list(_complaints(ledger.report(), given.unpin))
+    print(*complaints, sep="\n")
+    return int(bool(complaints))
 
 
 if __name__ == "__main__":

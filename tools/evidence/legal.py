@@ -4,7 +4,7 @@ import contextlib
 import io
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import sharing
@@ -40,14 +40,22 @@ class _TakingTurns(sharing.SharingRunner):
         return whole if self._has_turn(clause, dtypes) else replace(whole, slow=True)
 
 
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """It is legal to warn and to print."""
+    with (
+        warnings.catch_warnings(action="ignore"),
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        yield
+
+
 def results(
     ports: Sequence[Legal], selection: Selection, by_turns: bool = False
 ) -> dict[str, list[Result]]:
     found = defaultdict(list)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
-        stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+    with silenced(), contextlib.ExitStack() as stack:
         opened = [stack.enter_context(Port.in_process(port.build(), port.name)) for port in ports]
         having = [p for p in opened if not selection.ops or {*selection.ops} & {*p.declaration.ops}]
         runners = [

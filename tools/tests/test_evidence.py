@@ -3,10 +3,14 @@
 `make evidence` runs many seeds, and gives every port every call.
 """
 
+import json
+
 import pytest
 
+import provenance
 from catalogue import FAULTS, LEGAL
 from evidence import faults, legal
+from evidence.ledger import ASSERT_CLOSE, Ledger, seed_run
 from opconform.judging.selection import Selection
 from opconform.ops import OPS
 
@@ -47,3 +51,29 @@ def test_no_legal_port_fails(op):
     assert not [(name, result) for name, result in results if result.status == "failed"]
     passing = {name for name, result in results if result.status == "passed"}
     assert passing == {port.name for port in LEGAL if hasattr(port.build(), op)}
+
+
+def test_a_report_claims_only_finished_runs_and_shows_every_false_alarm():
+    ledger, name = Ledger({f.name: {"caught_by": ["a.b"] * 3} for f in FAULTS}), LEGAL[0].name
+    assert not ledger.report()["complete"]
+    ledger.legal_runs = {run: {op: [] for op in OPS} for run in (ASSERT_CLOSE, seed_run(0))}
+    ledger.legal_runs[ASSERT_CLOSE]["cast"] = [LEGAL[1].name]
+    ledger.legal_runs[seed_run(1)] = {"clamp": [f"{name} clamp.nan"]}
+    ledger.faults[FAULTS[0].name] = {"caught_by": ["a.b"] * 2}
+    report = ledger.report()
+    assert (report["complete"], report["seeds"]) == (True, [0, 1])
+    keys = "seeds", "thorough", "failed", "allclose_fails"
+    assert [[port[key] for key in keys] for port in report["legal"][:2]] == [
+        [1, False, ["clamp.nan"], False],
+        [1, False, [], True],
+    ]
+
+
+def test_a_run_goes_on_only_from_a_report_of_the_present_sources(tmp_path):
+    earlier = Ledger({FAULTS[0].name: {"name": FAULTS[0].name, "caught_by": []}}, {"thorough": {}})
+    report = provenance.stamp(["Makefile"]) | earlier.report()
+    fresh, stale, absent = (tmp_path / name for name in ("fresh", "stale", "absent"))
+    fresh.write_text(json.dumps(report))
+    stale.write_text(json.dumps(report | {"sources": {"paths": ["Makefile"], "sha256": "0"}}))
+    assert Ledger.resumed([absent, stale, fresh]) == earlier
+    assert Ledger.resumed([stale]) == Ledger()
