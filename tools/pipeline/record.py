@@ -62,6 +62,7 @@ def summary() -> str:
         "",
         *text.not_measured(coverage),
         "",
+        "`front` is the library around the kernels, which checks and resizes tensors.",
         "The counts come from the clauses, which alone cover every kernel, and from unit tests of",
         "the code around the kernels. The CUDA sources are counted in the emulation, not on a GPU.",
         "Each clause is counted on its listed inputs, in FP32 and in a few of an op's mixed",

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from opconform.judging.verdicts import Result
 from peers.causes import KINDS
+from provenance import ROOT
 from sitegen.reports import Reports
 from sitegen.text import render
 
@@ -22,4 +23,7 @@ def _plainest(results: Sequence[Result]) -> Result:
 def files(reports: Reports) -> Iterator[tuple[str, str]]:
     yield "peers.md", render("peers.md.jinja", peers=reports.peers, KINDS=KINDS)
     for peer in reports.peers:
-        yield f"peers/{peer.library.key}.md", render("peer.md.jinja", peer=peer, plainest=_plainest)
+        path = ROOT / peer.library.paths[0]
+        port = path.read_text(encoding="utf-8") if peer.record else ""
+        page = render("peer.md.jinja", peer=peer, port=port, plainest=_plainest)
+        yield f"peers/{peer.library.key}.md", page

@@ -82,16 +82,13 @@ class CKernels:
         for arg in header.passed(op):
             value = args[arg.name]
             values.append(self._pointer(value) if arg.axes else _scalar(arg, value))
-        memory, lost = self.memory, False
-        if isinstance(memory, DriverMemory | EmulatedMemory) and self._takes_streams:
+        memory, on_device = self.memory, {}
+        if self._takes_streams:
             values.append(memory.stream)
-        run = partial(self.functions[op.name], *values)
-        if isinstance(memory, EmulatedMemory):
-            arrays = {a.name: args[a.name] for a in op.arrays if args[a.name] is not None}
-            with memory.lent(arrays if self._takes_streams else {}):
-                status, lost = through(run), memory.lost_a_launch()
-        else:
-            status = through(run)
+            on_device = {a.name: args[a.name] for a in op.arrays if args[a.name] is not None}
+        with memory.lent(on_device):
+            status = through(partial(self.functions[op.name], *values))
+            lost = memory.lost_a_launch()
         if status == header.UNSUPPORTED:
             raise NotImplementedError(f"{PREFIX}{op} returned OPCONFORM_UNSUPPORTED")
         if status:
@@ -101,10 +98,7 @@ class CKernels:
 
     def _error(self, op: Op, status: int) -> RuntimeError:
         text, error = f"{PREFIX}{op} returned status {status}", RuntimeError
-        memory = self.memory
-        if isinstance(memory, DriverMemory | EmulatedMemory) and (
-            name := memory.error_name(status)
-        ):
+        if name := self.memory.error_name(status):
             text += f", which in CUDA is {name}"
             error = OutOfMemoryError if status == OUT_OF_MEMORY else RuntimeError
         if last_error := getattr(self.library, f"{PREFIX}last_error", None):

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import math
 from collections.abc import Iterator
+from ctypes import c_void_p
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,6 +40,23 @@ class Memory:
     def own_stream(self) -> Iterator[None]:
         """Gives the calling thread a stream that waits for no other."""
         yield
+
+    @property
+    def stream(self) -> c_void_p:
+        """The calling thread's, for a library that takes one."""
+        return c_void_p()
+
+    @contextlib.contextmanager
+    def lent(self, arrays: dict[str, Array]) -> Iterator[None]:
+        """Makes these arrays device memory meanwhile, where the device must be told."""
+        yield
+
+    def lost_a_launch(self) -> bool:
+        return False
+
+    def error_name(self, status: int) -> str | None:
+        """What the device calls a status that a library returned."""
+        return None
 
     def account(self) -> Message:
         """What the device adds to the reply about the last call."""
