@@ -11,6 +11,7 @@ ifeq ($(VENV),.venv)
 BASE := .venv/has-conformance $(shell nvidia-smi -L >/dev/null 2>&1 && echo .venv/has-gpu)
 DEV = .venv/has-dev
 PEERS = .venv/has-peers
+LIBRARIES = .venv/has-libraries
 endif
 
 .PHONY: conformance test lint install install-peers site serve bench peers evidence record clean
@@ -47,8 +48,11 @@ serve: $(BASE)
 suite-speed: install
 	$(RUN) suite_speed $(ARGS)
 
-bench peers: install-peers
-	$(RUN) $@ $(ARGS)
+bench: install-peers
+	$(RUN) bench $(ARGS)
+
+peers: install-peers $(LIBRARIES)
+	$(RUN) peers $(ARGS)
 
 verify-evidence: install-peers
 	$(RUN) evidence.verified
@@ -105,8 +109,8 @@ $(MADE_BY):
 	grep -Ev '^(cuda|nvidia)-' constraints.txt > $@
 
 # PyTorch's CUDA build pins NVIDIA's packages itself.
-.venv/has-peers: .venv/has-dev .venv/constraints.txt
-	$(INSTALL) --constraint .venv/constraints.txt --editable '.[dev,peers]'
+.venv/has-peers .venv/has-libraries: .venv/has-%: .venv/has-dev .venv/constraints.txt
+	$(INSTALL) --constraint .venv/constraints.txt --editable '.[dev,$*]'
 	touch $@
 
 .venv/toolkits/%/installed: tools/toolkits/%.txt .venv/constraints.txt
