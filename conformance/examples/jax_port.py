@@ -1,8 +1,7 @@
 """JAX under `jit`, written as a model would write it.
 
-The elementwise ops run in the storage dtype. JAX has no RMSNorm of its own, so that one is the
-usual formula in FP32. JAX does not promise this contract, so a failed clause is a difference, not
-a verdict on it. XLA compiles once per shape, which is most of a run's time.
+Its own functions run in the storage dtype. JAX has no RMSNorm, so that one is the usual formula in
+FP32. JAX does not promise this contract, so a failed clause is a difference, not a verdict on it.
 """
 
 from functools import partial
@@ -15,6 +14,28 @@ from jax.typing import ArrayLike, DTypeLike
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+
+CONVENTIONS = {"attention": ["top_left"], "add_rms_norm": ["round_residual"]}
+
+# XLA compiles for each shape, in 40 to 300 ms, and the suite has hundreds for each op and dtype.
+# Delete LIMITS to judge them all, which takes about an hour.
+WIDTHS = [1, 4, 33, 256, 1031, 4096, 32769]
+# fmt: off
+MATRIX_OPS = [
+    "add_rms_norm", "add_row_bias_inplace", "axpby_inplace", "broadcast_mul", "cast", "clamp",
+    "div_inplace", "gelu", "gelu_tanh", "layer_norm", "log_softmax", "modulate", "mul_inplace",
+    "quantize_fp8", "rms_norm_backward", "rms_norm_forward", "silu_and_mul", "softmax",
+    "threshold_u8",
+]
+# fmt: on
+SIZES = {op: {"rows": [1, 3, 256], "D": WIDTHS} for op in MATRIX_OPS} | {
+    "rms_norm_vector": {"D": [*WIDTHS, 2**20 + 37]},
+    "rms_norm_strided": {"outer": [1, 3], "inner": [2, 33, 1031, 32769], "stride": [1, 17]},
+    "rope": {"tokens": [1, 131], "heads": [3], "D": [4, 33, 128], "P": [7, 2100], "H": [2, 16, 64]},
+    "linear": {"M": [1, 5, 130], "K": [3, 32, 1024, 4096], "N": [1, 7, 256]},
+    "attention": {"H": [4], "G": [2], "Lq": [1, 3, 128], "Lk": [2, 19, 128, 1027], "D": [4, 64]},
+}
+LIMITS = {f"{op}.{axis}": sizes for op in SIZES for axis, sizes in SIZES[op].items()}
 
 # Otherwise FP64 arrays silently become FP32.
 jax.config.update("jax_enable_x64", True)  # type: ignore[no-untyped-call]
@@ -45,8 +66,46 @@ def gradients(
     return dx, dgamma + step
 
 
+@jax.jit
+def add_and_normalise(
+    x: Array, residual: Array, gamma: Array, eps: float
+) -> tuple[jax.Array, jax.Array]:
+    total = jnp.add(x, residual)
+    return total, normalise(total, gamma, None, eps, x.dtype)[0]
+
+
+@partial(jax.jit, static_argnames="interleaved")
+def rotate(x: Array, cos: Array, sin: Array, positions: Array, interleaved: bool) -> jax.Array:
+    """The FP32 tables make the products FP32."""
+    half, end = cos.shape[1], 2 * cos.shape[1]
+    first = np.s_[..., 0:end:2] if interleaved else np.s_[..., :half]
+    second = np.s_[..., 1:end:2] if interleaved else np.s_[..., half:end]
+    a, b, c, s = x[first], x[second], cos[positions, None], sin[positions, None]
+    pairs = jnp.stack([a * c - b * s, b * c + a * s], -1 if interleaved else -2).astype(x.dtype)
+    return jnp.concatenate([pairs.reshape(*x.shape[:2], end), x[..., end:]], -1)
+
+
+@partial(jax.jit, static_argnames="causal")
+def attend(
+    q: Array, k: Array, v: Array, mask: Array | None, scale: float, causal: bool
+) -> jax.Array:
+    q, k, v = (each.swapaxes(0, 1) for each in (q, k, v))  # JAX has the heads after the tokens.
+    return jax.nn.dot_product_attention(q, k, v, mask, scale=scale, is_causal=causal).swapaxes(0, 1)
+
+
+@partial(jax.jit, static_argnames="dtype")
+def quantize(x: Array, scale: float, dtype: DTypeLike) -> jax.Array:
+    greatest = float(jnp.finfo(dtype).max)  # `astype` does not saturate.
+    return jnp.clip(x.astype(np.float32) / scale, -greatest, greatest).astype(dtype)
+
+
 axpby = jax.jit(lambda y, x, a, b: a * y + b * x)
 scale_and_shift = jax.jit(lambda x, scale, shift: x * (1 + scale) + shift)
+probabilities = jax.jit(jax.nn.softmax)
+standardise = jax.jit(lambda x, gamma, beta, eps: jax.nn.standardize(x, epsilon=eps) * gamma + beta)
+activate = jax.jit(jax.nn.gelu, static_argnames="approximate")
+gated = jax.jit(lambda gate, up: jax.nn.silu(gate) * up)
+project = jax.jit(lambda x, weight, bias: x @ weight.T if bias is None else x @ weight.T + bias)
 
 
 def clamp(y: Array, lo: float, hi: float) -> None:
@@ -115,3 +174,49 @@ def rms_norm_strided(
     y[...], r = normalise(x, scale[:, None], column, eps, y.dtype, compute)
     if inv_rms is not None:
         inv_rms[...] = np.asarray(r)[:, 0]
+
+
+def softmax(x: Array, y: Array) -> None:
+    y[...] = probabilities(x)
+
+
+def log_softmax(x: Array, y: Array) -> None:
+    y[...] = jax.nn.log_softmax(x)
+
+
+def layer_norm(x: Array, gamma: Array, beta: Array, eps: float, y: Array) -> None:
+    y[...] = standardise(x, gamma, beta, eps)
+
+
+def add_rms_norm(x: Array, residual: Array, gamma: Array, eps: float, y: Array) -> None:
+    residual[...], y[...] = add_and_normalise(x, residual, gamma, eps)
+
+
+def gelu(x: Array, y: Array) -> None:
+    y[...] = activate(x, approximate=False)
+
+
+def gelu_tanh(x: Array, y: Array) -> None:
+    y[...] = activate(x, approximate=True)
+
+
+def silu_and_mul(gate: Array, up: Array, y: Array) -> None:
+    y[...] = gated(gate, up)
+
+
+def rope(x: Array, cos: Array, sin: Array, positions: Array, interleaved: bool, y: Array) -> None:
+    y[...] = rotate(x, cos, sin, positions, interleaved)
+
+
+def linear(x: Array, weight: Array, bias: Array | None, y: Array) -> None:
+    y[...] = project(x, weight, bias)
+
+
+def attention(
+    q: Array, k: Array, v: Array, mask: Array | None, scale: float, causal: bool, y: Array
+) -> None:
+    y[...] = attend(q, k, v, mask, scale, causal)
+
+
+def quantize_fp8(x: Array, scale: float, y: Array) -> None:
+    y[...] = quantize(x, scale, y.dtype)

@@ -135,8 +135,9 @@ def rms_norm_backward(
         return  # Even adding a zero gradient would change dgamma: −0 + 0 is +0.
     # Only the training build has a gradient operator. A model works its norms out in FP32.
     wide, narrow = cast_to(np.float32), cast_to(x.dtype)
-    nodes = f"""x32 = {wide} (x)  gamma32 = {wide} (gamma)  dy32 = {wide} (dy)  old = {wide} (dgamma)
-        {inverse_rms("x32")}  unit = Mul(x32, r)  scaled = Mul(dy32, gamma32)
+    nodes = f"""x32 = {wide} (x)  gamma32 = {wide} (gamma)  dy32 = {wide} (dy)
+        old = {wide} (dgamma)  {inverse_rms("x32")}
+        unit = Mul(x32, r)  scaled = Mul(dy32, gamma32)
         products = Mul(scaled, unit)  overlap = ReduceMean(products, axis)
         along = Mul(unit, overlap)  across = Sub(scaled, along)  dx32 = Mul(across, r)
         rows = Constant <value_ints = [0]> ()  terms = Mul(dy32, unit)
