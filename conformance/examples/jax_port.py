@@ -15,19 +15,18 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-CONVENTIONS = {"attention": ["top_left"], "add_rms_norm": ["round_residual"]}
+CONVENTIONS = {
+    "add_rms_norm": ["round_residual"],
+    "attention": ["top_left"],
+    "quantize_fp8": ["reciprocal_scale"],  # XLA rewrites a division by a scalar.
+}
 
 # XLA compiles for each shape, in 40 to 300 ms, and the suite has hundreds for each op and dtype.
-# Delete LIMITS to judge them all, which takes about an hour.
+# So most ops get only a few. Delete LIMITS to judge them all, which takes about an hour.
 WIDTHS = [1, 4, 33, 256, 1031, 4096, 32769]
-# fmt: off
-MATRIX_OPS = [
-    "add_rms_norm", "add_row_bias_inplace", "axpby_inplace", "broadcast_mul", "cast", "clamp",
-    "div_inplace", "gelu", "gelu_tanh", "layer_norm", "log_softmax", "modulate", "mul_inplace",
-    "quantize_fp8", "rms_norm_backward", "rms_norm_forward", "silu_and_mul", "softmax",
-    "threshold_u8",
-]
-# fmt: on
+MATRIX_OPS = ["add_row_bias_inplace", "axpby_inplace", "broadcast_mul", "cast", "clamp"]
+MATRIX_OPS += ["div_inplace", "modulate", "mul_inplace", "quantize_fp8"]
+MATRIX_OPS += ["add_rms_norm", "rms_norm_backward", "rms_norm_forward"]
 SIZES = {op: {"rows": [1, 3, 256], "D": WIDTHS} for op in MATRIX_OPS} | {
     "rms_norm_vector": {"D": [*WIDTHS, 2**20 + 37]},
     "rms_norm_strided": {"outer": [1, 3], "inner": [2, 33, 1031, 32769], "stride": [1, 17]},

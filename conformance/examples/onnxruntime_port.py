@@ -1,7 +1,9 @@
 """ONNX Runtime's CPU operators, in graphs of a few nodes in the storage dtype.
 
 Most operators have no FP16 kernel on x86. ONNX Runtime then casts to FP32 around each run of such
-nodes, so that only its end rounds. It does not do that for BF16, which is then unsupported.
+nodes, so that only its end rounds. `Softmax`, `LogSoftmax` and `Gelu` it first expands into simpler
+operators. It adds no casts for BF16, which is unsupported wherever a kernel is missing.
+
 ONNX does not promise this contract, so a failed clause is a difference, not a verdict on it.
 """
 
@@ -18,6 +20,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 
 Array = NDArray[Any]
 
+# The FP16 `Attention` kernel stores its scores in FP16.
 CONVENTIONS = {"attention": ["top_left", "round_scores"]}
 
 
@@ -133,7 +136,7 @@ def rms_norm_backward(
 ) -> None:
     if x.size == 0:
         return  # Even adding a zero gradient would change dgamma: −0 + 0 is +0.
-    # Only the training build has a gradient operator. A model works its norms out in FP32.
+    # There is no operator for this gradient. A model would work it out in FP32.
     wide, narrow = cast_to(np.float32), cast_to(x.dtype)
     nodes = f"""x32 = {wide} (x)  gamma32 = {wide} (gamma)  dy32 = {wide} (dy)
         old = {wide} (dgamma)  {inverse_rms("x32")}
@@ -205,7 +208,7 @@ def gelu_tanh(x: Array, y: Array) -> None:
 
 
 def silu_and_mul(gate: Array, up: Array, y: Array) -> None:
-    # The optimiser fuses the first two nodes into QuickGelu.
+    # In FP32 the optimiser fuses the first two nodes into QuickGelu.
     nodes = "share = Sigmoid(gate)  silu = Mul(gate, share)  out = Mul(silu, up)"
     run(nodes, y, gate=gate, up=up)
 
