@@ -12,6 +12,7 @@ from opconform.judging.properties import Property
 from opconform.numerics.double_double import leading
 from opconform.numerics.formats import BF16, FLOATS, FORMAT_OF, FP16, FP32, bits_of, wide
 from opconform.ops import CLAUSES, OPS
+from opconform.ops.common.attention_inputs import visible
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -170,6 +171,30 @@ def test_the_strided_types_are_wider_and_narrower_than_each_other_under_both_com
         (d[3], i, j) for d in op.dtypes for i in range(3) for j in range(3) if d[i].size > d[j].size
     }
     assert len(wider) == 2 * 6
+
+
+@pytest.mark.parametrize("conventions", [[], ["top_left"]], ids=str)
+def test_a_query_with_no_key_stays_in_its_own_clause(conventions):
+    op, having = OPS["attention"].following(conventions), set()
+    for clause in (each for each in op.clauses.values() if each.tier == "kernel"):
+        for call in calls(clause, (FP16,)):
+            mask = 0 if call["mask"] is None else wide(call["mask"])
+            later = ~visible(op, call.sizes, True) if call["causal"] else False
+            if call.elements and np.atleast_1d(later | (mask == -math.inf)).all(-1).any():
+                having.add(clause.name)
+    assert having == {"no_key"}
+
+
+@pytest.mark.parametrize("size", [1, 2, 96])
+@pytest.mark.parametrize("op", OPS.values(), ids=str)
+def test_a_calls_arrays_agree_on_their_sizes_whatever_the_limits(op, size):
+    sizes = {f"{op}.{axis}": [size if len(op.axes) <= 3 else min(size, 8)] for axis in op.axes}
+    for clause in op.clauses.values():
+        if clause.tier == "kernel" and clause.only(op.dtypes[0]):
+            prop = Property(clause, op.dtypes[0], Limits.parse(sizes))
+            for call in (prop.call(case).expanded() for case in prop.listed[:4]):
+                for arg in (arg for arg in op.arrays if call[arg.name] is not None):
+                    assert call[arg.name].shape == tuple(map(call.sizes.get, arg.axes)), clause.id
 
 
 def test_a_seed_gives_one_run_and_another_seed_another():

@@ -125,4 +125,5 @@ def _add_stateless(op: Op) -> None:
         changed = draw.variant(*changes, *[None] * len(others))
         if changed is None:
             return draw.call()
-        return draw.fixed().whole_call().having(**{name: draw(name) for name in changed})
+        anew = draw.dense(draw.source)
+        return draw.fixed().whole_call().having(**{name: anew(name) for name in changed})

@@ -126,10 +126,13 @@ class Draw(Choices):
         """An ordinary call that leaves no optional argument out."""
         return self.call(**{arg.name: ... for arg in self.op.args if arg.optional})
 
+    def dense(self, source: Source) -> "Draw":
+        """One of the same shape that draws every element, and so has no repeats."""
+        return Draw(self.op, self.dtypes, tuple(self.full_sizes.values()), source, self.limits)
+
     def fixed(self) -> "Draw":
-        """One that draws the same in each of a clause's calls of this shape."""
-        shape, source = tuple(self.full_sizes.values()), RandomSource(np.random.default_rng(0))
-        return Draw(self.op, self.dtypes, shape, source, self.limits)
+        """A dense one that draws the same in each of a clause's calls of this shape."""
+        return self.dense(RandomSource(np.random.default_rng(0)))
 
 
 def _distinct(op: Op, sizes: Mapping[str, int], ordered: Collection[str]) -> dict[str, int]:

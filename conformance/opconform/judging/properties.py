@@ -4,6 +4,7 @@
 import contextlib
 import functools
 import math
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -294,7 +295,12 @@ class Property:
             hypothesis.target(holds(count - 1, call), label="bound utilisation")
 
         # A port's limits may leave an op no shape that Hypothesis finds. The verdict says so.
-        with _without_local_constants(), contextlib.suppress(hypothesis.errors.Unsatisfiable):
+        with (
+            _without_local_constants(),
+            contextlib.suppress(hypothesis.errors.Unsatisfiable),
+            # Of a long repr of a failing call, which is never shown.
+            warnings.catch_warnings(action="ignore", category=hypothesis.errors.HypothesisWarning),
+        ):
             each_call()
 
 

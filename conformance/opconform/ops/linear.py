@@ -171,7 +171,7 @@ def updated_weight(draw: Draw) -> Call:
     on the strength of a sample."""
     call = draw.fixed().call(x=values.ones, bias=...)
     weight = np.array(call["weight"])
-    weight[tuple(draw.integer(1, size - 1) for size in weight.shape)] = 64
+    weight[tuple(min(draw.integer(1, max(size - 1, 2)), size - 1) for size in weight.shape)] = 64
     return call.having(weight=weight)
 
 

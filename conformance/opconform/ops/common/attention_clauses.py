@@ -12,13 +12,23 @@ from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import FAST_PATHS
 from opconform.inputs.values import magnitudes
 from opconform.numerics.formats import Array, wide
+from opconform.ops.common.attention_inputs import leaves_no_key, may_be_causal
 from opconform.ops.common.attention_sizes import DECODES, PREFILLS, own
 from opconform.spec import FP16, FP32, Args, Call, Op
+from opconform.spec.op import Shapes
 
 _LENGTHS = [1, 2, 7, 16, 17, 33, 64, 65]
-_DIAGONALS = own(*((2, lq, 4, 1, lk) for lq, lk in itertools.product(_LENGTHS, _LENGTHS)))
+_TALL_TILES = own((1, 256, 64, 1, 128), (1, 300, 32, 1, 129), (1, 192, 128, 1, 64))
 _PADDED_TILES = own((1, 64, 64, 1, 64), *[(1, 70, 64, 1, 17)] * 2, (1, 70, 128, 1, 17))
 """A tile of queries meets one tile of keys that ends in hidden ones, which can displace a NaN."""
+
+
+def _diagonals(with_no_key: bool) -> Shapes:
+    return lambda op, dtypes: [
+        shapes.Own((2, queries, 4, 1, keys))
+        for queries, keys in itertools.product(_LENGTHS, _LENGTHS)
+        if leaves_no_key(op, queries, keys) == with_no_key
+    ]
 
 
 def _masked(draw: Draw) -> Array:
@@ -55,22 +65,26 @@ def _greatest_score(draw: Draw) -> float:
     return 2.0**3 if may_round in draw.op.followed else 2.0**16
 
 
+def _causal(draw: Draw, causal: bool) -> Call:
+    """Scores that rise along the keys put the weight on the last that a query sees."""
+    count, k = draw.sizes["Lk"], wide(draw("k"))
+    q, scale = wide(draw("q")), draw("scale")
+    if draw.variant(True, False) and "round_scores" not in draw.op.followed:
+        q[..., 0], k[..., 0] = 1, (np.arange(count) - count // 2) * min(1, 256 / count) / scale
+    call = draw.call(q=q, k=k, scale=scale, causal=causal)
+    return call if draw.sizes["Lq"] <= count else call.having(mask=None)
+
+
 def add(op: Op) -> None:
     _add_masks(op)
     _add_values(op)
 
 
 def _add_masks(op: Op) -> None:
-    @op.clause(shapes=_DIAGONALS, large_shapes=PREFILLS, large_shape_variants=1)
+    @op.clause(shapes=_diagonals(with_no_key=False), large_shapes=PREFILLS, large_shape_variants=1)
     def causal(draw: Draw) -> Call:
         """A causal query i sees the keys up to i + Lk − Lq, and no later one at any score."""
-        # Scores that rise along the keys put the weight on the last that a query sees.
-        count, k = draw.sizes["Lk"], wide(draw("k"))
-        q, scale = wide(draw("q")), draw("scale")
-        if draw.variant(True, False) and "round_scores" not in draw.op.followed:
-            q[..., 0], k[..., 0] = 1, (np.arange(count) - count // 2) * min(1, 256 / count) / scale
-        call = draw.call(q=q, k=k, scale=scale, causal=True)
-        return call if draw.sizes["Lq"] <= count else call.having(mask=None)
+        return _causal(draw, may_be_causal(draw))
 
     @op.clause(
         shapes=shapes.joined(shapes.spread, shapes.spread),
@@ -92,18 +106,26 @@ def _add_masks(op: Op) -> None:
         q, k, far = np.zeros(draw.shape("q")), wide(draw("k")), _greatest_score(draw)
         q[..., 0], scale = (2**11, 2**18) if far > 2**11 else (8, 1)
         low = -far / q[0, 0, 0] / scale
-        if draw.variant(False, True):  # the last query sees every key, so none may score too high
+        # The last causal query sees every key, so none may score too high.
+        if draw.variant(False, True) and may_be_causal(draw):
             k[..., 0], k[:, -1, 0] = low, -low
             return draw.call(q=q, k=k, scale=scale, mask=None, causal=True)
         hidden = _masked(draw)[0]
         k[..., 0] = np.where(hidden, 2**11, draw.pick(0, low))
         return draw.call(q=q, k=k, scale=scale, mask=np.where(hidden, -math.inf, 0), causal=False)
 
-    @op.clause(**FAST_PATHS)
+    @op.clause(
+        shapes=shapes.joined(shapes.spread, _diagonals(with_no_key=True), shapes.spread),
+        **FAST_PATHS | {"large_shapes": shapes.joined(shapes.fast_paths, _TALL_TILES)},
+    )
     def no_key(draw: Draw) -> Call:
-        """A query that sees no key gives 0."""
+        """A query that sees no key gives 0, whether the mask hides them all, or causality does
+        where Lq is greater than Lk."""
+        if not may_be_causal(draw) and draw.sizes["H"] <= 2:
+            return _causal(draw, True)
         hidden = _masked(draw) | (draw.permutation(draw.sizes["Lq"]) % 3 == 0)[:, None]
-        return draw.call(mask=values.blend(hidden, draw("mask", -math.inf), draw("mask")))
+        mask = values.blend(hidden, draw("mask", -math.inf), draw("mask"))
+        return draw.call(mask=mask, causal=draw.pick(True, False))
 
     @op.clause(large_shape_variants=2)
     def finite_mask(draw: Draw) -> Call:

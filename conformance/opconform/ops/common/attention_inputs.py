@@ -42,6 +42,19 @@ def visible(op: Op, sizes: Mapping[str, int], causal: bool) -> Array:
     return np.tri(sizes["Lq"], sizes["Lk"], shift if causal else sizes["Lk"], bool)
 
 
+def leaves_no_key(op: Op, queries: int, keys: int) -> bool:
+    """Whether causality would leave some query with no key, which is for that clause alone."""
+    return queries > keys and "top_left" not in op.followed
+
+
+def may_be_causal(draw: Draw) -> bool:
+    return not leaves_no_key(draw.op, draw.full_sizes["Lq"], draw.full_sizes["Lk"])
+
+
+def causal(draw: Draw, fmt: Format, shape: Shape) -> Array:
+    return np.asarray(values.ordinary(draw, fmt, shape) & may_be_causal(draw))
+
+
 def _rounds_scores(draw: Draw) -> bool:
     """Scores that may be rounded to 16 bits are judged sharply only where that changes little."""
     return "round_scores" in draw.op.followed and draw.fmt("q").size == 2

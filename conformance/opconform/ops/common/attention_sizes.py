@@ -10,6 +10,7 @@ from opconform.clauses.sizes import LARGE
 from opconform.inputs import shapes
 from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import Own
+from opconform.ops.common.attention_inputs import may_be_causal
 from opconform.spec import Call, Misuse, Op, Shape
 from opconform.spec.op import Shapes
 
@@ -54,7 +55,7 @@ def add(op: Op) -> None:
     def head_sizes(draw: Draw) -> Call:
         """Every head size is right, causal or not, and with a mask or none."""
         causal, mask = draw.variant((False, ...), (True, None), (False, None), (True, ...))
-        return draw.call(causal=causal, mask=mask)
+        return draw.call(causal=causal and may_be_causal(draw), mask=mask)
 
     groups = [(1, 1), (2, 1), (4, 2), (6, 2), (6, 3), (7, 1), (8, 8), (12, 4), (28, 4), (40, 8)]
 
@@ -85,7 +86,7 @@ def add(op: Op) -> None:
     @op.clause(large_shapes=own(*tiled), **LARGE)
     def whole_tiles(draw: Draw) -> Call:
         """There may be no mask, and only whole tiles, so that a kernel checks no index."""
-        return draw.call(causal=draw.variant(True, False), mask=None)
+        return draw.call(causal=draw.variant(True, False) and may_be_causal(draw), mask=None)
 
     contexts = shapes.joined(DECODES, DECODES, own((4, 1, 128, 2, 4100), (1, 1, 4, 1, 131_075)))
 
@@ -93,7 +94,7 @@ def add(op: Op) -> None:
     def long_context(draw: Draw) -> Call:
         """One query may meet thousands of keys, which kernels split among blocks."""
         causal = draw.variant(*[False] * 4, *[True] * 4, False, False)  # the repeat of DECODES
-        call = draw.call(causal=causal, mask=None if causal else ...)
+        call = draw.call(causal=causal and may_be_causal(draw), mask=None if causal else ...)
         dense = draw.sizes["Lk"] < (2**14 if causal else 2**16)
         return call if dense else _sparse(draw, call)
 
