@@ -9,7 +9,9 @@ OpenVINO does not promise this contract, so a failed clause is a difference, not
 """
 
 import os
+import pickle
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -39,7 +41,7 @@ TYPES = {
     "int8": ov.Type.i8,
     "uint8": ov.Type.u8,
 }
-REQUESTS: dict[object, Any] = {}
+REQUESTS: dict[bytes, Any] = {}
 CORE = ov.Core()
 CORE.set_property("CPU", {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_NUM_THREADS": 1})
 
@@ -49,40 +51,43 @@ def convert(node: Node, dtype: Any) -> Node:
 
 
 def compile_graph(
-    graph: Graph, inputs: list[Signature | None], outputs: list[Array], attributes: dict[str, Any]
+    graph: Graph, inputs: Sequence[Signature | None], outputs: list[str], config: dict[str, Any]
 ) -> Any:
     parameters = [each and ops.parameter(list(each[1]), TYPES[each[0]]) for each in inputs]
-    nodes = graph(*parameters, **attributes)
+    nodes = graph(*parameters)
     pairs = zip(nodes if isinstance(nodes, tuple) else (nodes,), outputs, strict=False)
-    results = [convert(node, TYPES[out.dtype.name]) for node, out in pairs]
+    results = [convert(node, TYPES[dtype]) for node, dtype in pairs]
     model = ov.Model(results, [each for each in parameters if each is not None])
-    return CORE.compile_model(model, "CPU").create_infer_request()
+    return CORE.compile_model(model, "CPU", config).create_infer_request()
 
 
 def run(
     graph: Graph,
     inputs: Sequence[Array | None],
     outputs: list[Array],
-    fixed_width: bool = False,
-    **attributes: Any,
+    fused: bool = False,
+    **constants: Any,
 ) -> None:
-    """Evaluate graph(*inputs, **attributes) into the outputs, converted to their dtypes.
+    """Evaluate graph(*inputs, **constants) into the outputs, converted to their dtypes.
 
-    Shapes are left open, so one compilation serves them all. But the plugin fuses some patterns
-    only if the last axis is fixed, as it is in a model.
+    Shapes are left open, so one compilation serves them all. A `fused` graph is a pattern in FP32
+    for which the plugin has a kernel. As in a model, its last axis is fixed, and the inference
+    precision gives the kernel its dtype.
     """
 
     def signature(a: Array) -> Signature:
-        fixed = a.shape[-1:] if fixed_width and a.dtype.kind != "i" else ()
+        fixed = a.shape[-1:] if fused and a.ndim > 1 else ()
         return a.dtype.name, (-1,) * (a.ndim - len(fixed)) + fixed
 
     signatures = [None if a is None else signature(a) for a in inputs]
-    # Attributes are compared as text, which tells −0 from +0.
-    key = graph.__qualname__, *signatures, *(out.dtype for out in outputs), repr(attributes)
-    request = REQUESTS.pop(key, None) or compile_graph(graph, signatures, outputs, attributes)
-    REQUESTS[key] = request
-    if len(REQUESTS) > 64:
-        del REQUESTS[next(iter(REQUESTS))]  # the least recently used
+    dtypes = [out.dtype.name for out in outputs]
+    key = pickle.dumps((graph.__qualname__, signatures, dtypes, constants))
+    if key not in REQUESTS:
+        if len(REQUESTS) == 64:
+            REQUESTS.clear()
+        config = {"INFERENCE_PRECISION_HINT": TYPES[dtypes[0]]} if fused else {}
+        REQUESTS[key] = compile_graph(partial(graph, **constants), signatures, dtypes, config)
+    request = REQUESTS[key]
     # OpenVINO shows BF16 and FP8 data to NumPy as another dtype of the same size.
     for index, a in enumerate(a for a in inputs if a is not None):
         tensor = ov.Tensor(TYPES[a.dtype.name], list(a.shape))
@@ -106,17 +111,23 @@ def widen(node: Node) -> Node:
     return convert(node, ov.Type.f32)
 
 
-def inverse_rms(x: Node, eps: float) -> Node:
-    """OpenVINO has no RMSNorm operator. The plugin fuses x times this into its RMS kernel."""
-    mean_square = ops.reduce_mean(ops.power(x, scalar(2)), [-1], keep_dims=True)
-    return ops.power(ops.sqrt(mean_square + scalar(eps)), scalar(-1))
+def inverse_rms(x: Node, eps: Node | Array, axis: int) -> Node:
+    mean_square = ops.reduce_mean(ops.power(x, scalar(2)), [axis], keep_dims=True)
+    return ops.power(ops.sqrt(mean_square + eps), scalar(-1))
 
 
-def normalise(x: Node, gain: Node, bias: Node | None, eps: float) -> Node:
-    """In FP32, as the RMSNorm of a model is written."""
+def rms_norm(x: Node, gamma: Array, eps: float) -> Node:
+    """OpenVINO has no such operator. With constant gamma and eps this becomes its RMS kernel."""
     x = widen(x)
-    scaled = x * inverse_rms(x, eps) * widen(gain)
-    return scaled if bias is None else scaled + widen(bias)
+    return x * inverse_rms(x, scalar(eps), -1) * ops.constant(gamma.astype(np.float32))
+
+
+def normalise(x: Node, gain: Node, bias: Node | None, eps: Node, axis: int) -> tuple[Node, Node]:
+    """y and r, for what the RMS kernel does not take: a vector, or an axis that is not the last."""
+    x = widen(x)
+    r = inverse_rms(x, eps, axis)
+    scaled = x * r * widen(gain)
+    return scaled if bias is None else scaled + widen(bias), r
 
 
 def clamp(y: Array, lo: float, hi: float) -> None:
@@ -156,7 +167,7 @@ def broadcast_mul(x: Array, v: Array, y: Array) -> None:
 
 
 def rms_norm_forward(x: Array, gamma: Array, eps: float, y: Array) -> None:
-    run(normalise, [x, gamma, None], [y], fixed_width=True, eps=eps)
+    run(rms_norm, [x], [y], fused=True, gamma=gamma, eps=eps)
 
 
 def rms_norm_backward(
@@ -164,8 +175,7 @@ def rms_norm_backward(
 ) -> None:
     def graph(*inputs: Node) -> Node:  # OpenVINO has no gradients, so this is the formula.
         x, gamma, dy, dgamma, eps = map(widen, inputs)
-        r = ops.power(ops.sqrt(ops.reduce_mean(x * x, [1], keep_dims=True) + eps), scalar(-1))
-        scaled = gamma * dy
+        r, scaled = inverse_rms(x, eps, 1), gamma * dy
         mean = ops.reduce_mean(x * scaled, [1], keep_dims=True)
         return r * (scaled - x * (r * r * mean)), dgamma + ops.reduce_sum(dy * x * r, [0])
 
@@ -174,7 +184,7 @@ def rms_norm_backward(
 
 
 def rms_norm_vector(x: Array, gamma: float, beta: float, eps: float, y: Array) -> None:
-    run(normalise, [x[None], scalar(gamma), scalar(beta)], [y], fixed_width=True, eps=eps)
+    run(normalise, [x, scalar(gamma), scalar(beta), scalar(eps)], [y], axis=0)
 
 
 def rms_norm_strided(
@@ -186,17 +196,11 @@ def rms_norm_strided(
     inv_rms: Array | None,
     compute: DTypeLike,
 ) -> None:
-    def graph(x: Node, scale: Node, bias: Node | None, eps: Node) -> Node:
-        x = widen(x)  # The RMS kernel takes only the last axis, and does not return r.
-        r = ops.power(ops.sqrt(ops.reduce_mean(x * x, [1], keep_dims=True) + eps), scalar(-1))
-        scaled = x * r * widen(scale)
-        return scaled if bias is None else scaled + widen(bias), r
-
     if np.dtype(compute) == np.float64:
         raise NotImplementedError("the CPU plugin would compute FP64 in FP32")
     if x.size:
         inputs = [x, scale[:, None], None if bias is None else bias[:, None], scalar(eps)]
-        run(graph, inputs, [y] if inv_rms is None else [y, inv_rms])
+        run(normalise, inputs, [y] if inv_rms is None else [y, inv_rms], axis=1)
 
 
 def softmax(x: Array, y: Array) -> None:
@@ -215,11 +219,11 @@ def layer_norm(x: Array, gamma: Array, beta: Array, eps: float, y: Array) -> Non
 
 
 def add_rms_norm(x: Array, residual: Array, gamma: Array, eps: float, y: Array) -> None:
-    def graph(x: Node, residual: Node, gamma: Node, eps: float) -> Node:
-        total = widen(x) + widen(residual)
-        return total, normalise(total, gamma, None, eps)
+    def graph(x: Node, residual: Node, gamma: Array, eps: float) -> Node:
+        total = x + residual
+        return total, rms_norm(total, gamma, eps)
 
-    run(graph, [x, residual, gamma], [residual, y], fixed_width=True, eps=eps)
+    run(graph, [x, residual], [residual, y], fused=True, gamma=gamma, eps=eps)
 
 
 def gelu(x: Array, y: Array) -> None:
@@ -234,24 +238,35 @@ def silu_and_mul(gate: Array, up: Array, y: Array) -> None:
     run(lambda gate, up: ops.swish(gate, like(scalar(1), gate)) * up, [gate, up], [y])
 
 
+def rope_by_halves(x: Node, cos: Node, sin: Node, half: int) -> Node:
+    """Llama's form, which the plugin fuses into its RoPE kernel."""
+    x, rest = ops.variadic_split(widen(x), 3, [2 * half, -1]).outputs()
+    a, b = ops.variadic_split(x, 3, [half, half]).outputs()
+    partner = ops.concat([ops.multiply(b, scalar(-1)), a], -1)
+    cos, sin = (ops.unsqueeze(ops.concat([table, table], -1), 2) for table in (cos, sin))
+    return ops.concat([ops.multiply(x, cos) + partner * sin, rest], -1)
+
+
+def rope_by_neighbours(x: Node, cos: Node, sin: Node, half: int) -> Node:
+    """GPT-J's form, which it fuses only if some of the head is not rotated."""
+    x, rest = ops.variadic_split(widen(x), 3, [2 * half, -1]).outputs()
+    a, b = (ops.slice(x, [start], [2**31 - 1], [2], [3]) for start in (0, 1))
+    partner = ops.concat([ops.unsqueeze(b * scalar(-1), -1), ops.unsqueeze(a, -1)], -1)
+    partner = ops.reshape(partner, [0, 0, 0, 2 * half], special_zero=True)
+    tables = ops.variadic_split(ops.concat([sin, cos], -1), -1, [half, -1]).outputs()
+    pair = np.arange(half, dtype=np.int32).repeat(2)
+    sin, cos = (ops.gather(ops.unsqueeze(table, 2), pair, 3) for table in tables)
+    return ops.concat([ops.multiply(x, cos) + partner * sin, rest], -1)
+
+
 def rope(x: Array, cos: Array, sin: Array, positions: Array, interleaved: bool, y: Array) -> None:
     def graph(x: Node, cos: Node, sin: Node, positions: Node, half: int, interleaved: bool) -> Node:
-        # These are the forms of Flux and of Llama, which the plugin fuses into its RoPE kernel.
-        x, rest = ops.variadic_split(widen(x), 3, [2 * half, -1]).outputs()
-        if interleaved:
-            a, b = ops.split(ops.reshape(x, [0, 0, 0, half, 2], True), -1, 2).outputs()
-            partner = ops.concat([ops.multiply(b, scalar(-1)), a], -1)
-            partner = ops.reshape(partner, [0, 0, 0, 2 * half], True)
-        else:
-            a, b = ops.variadic_split(x, 3, [half, half]).outputs()
-            partner = ops.concat([ops.multiply(b, scalar(-1)), a], -1)
-        pair = (np.repeat if interleaved else np.tile)(np.arange(half), 2)
-        cos, sin = (ops.gather(ops.gather(t, positions, 0), pair, 3) for t in (cos, sin))
-        return ops.concat([ops.multiply(x, cos) + partner * sin, rest], -1)
+        rotate = rope_by_neighbours if interleaved else rope_by_halves
+        return rotate(x, ops.gather(cos, positions, 0), ops.gather(sin, positions, 0), half)
 
-    if x.size:
-        inputs = [x[:, :, None], cos[:, None, None], sin[:, None, None], positions]
-        run(graph, inputs, [y], fixed_width=True, half=cos.shape[1], interleaved=interleaved)
+    if x.size:  # Each token is a sequence of its own.
+        inputs = [x[:, None], cos[:, None], sin[:, None], positions]
+        run(graph, inputs, [y], fused=True, half=cos.shape[1], interleaved=interleaved)
 
 
 def linear(x: Array, weight: Array, bias: Array | None, y: Array) -> None:
@@ -272,7 +287,10 @@ def attention(
     if q.size == 0:
         return
     if causal and mask is not None:  # OpenVINO takes one or the other
-        mask, causal = np.where(np.tri(*mask.shape, dtype=bool), mask, mask.dtype.type("-inf")), False
+        mask, causal = (
+            np.where(np.tri(*mask.shape, dtype=bool), mask, mask.dtype.type("-inf")),
+            False,
+        )
     # The heads of a group get its keys and values by broadcasting.
     grouped = q.reshape(len(k), -1, *q.shape[1:])
     run(graph, [grouped, k[:, None], v[:, None], mask, scalar(scale)], [y], causal=causal)
