@@ -39,7 +39,8 @@ def load(a: Array) -> mx.array:
 def store(out: Array, result: mx.array) -> None:
     """MLX rounds, and NumPy gets the bits, because MLX cannot hand it a BF16 array."""
     bits = np.dtype(f"uint{8 * out.itemsize}")
-    out.view(bits)[...] = result.astype(mlx_dtype(out.dtype)).view(mlx_dtype(bits))
+    rounded = result.astype(mlx_dtype(out.dtype)).reshape(out.shape)
+    out.view(bits)[...] = rounded.view(mlx_dtype(bits))
 
 
 def clamp(y: Array, lo: float, hi: float) -> None:

@@ -14,7 +14,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -28,7 +27,10 @@ Node = Any
 Graph = Callable[..., Node]
 Signature = tuple[str, tuple[int, ...]]
 
-CONVENTIONS = {"attention": ["top_left"]}
+CONVENTIONS = {
+    "attention": ["top_left", "round_scores"],
+    "quantize_fp8": ["reciprocal_scale", "no_saturation"],
+}
 
 TYPES = {
     "float64": ov.Type.f64,
@@ -37,7 +39,7 @@ TYPES = {
     "bfloat16": ov.Type.bf16,
     "float8_e4m3fn": ov.Type.f8e4m3,
     "float8_e5m2": ov.Type.f8e5m2,
-    "int32": ov.Type.i32,
+    "int64": ov.Type.i64,
     "int8": ov.Type.i8,
     "uint8": ov.Type.u8,
 }
@@ -48,6 +50,17 @@ CORE.set_property("CPU", {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_NUM_THRE
 
 def convert(node: Node, dtype: Any) -> Node:
     return node if node.get_element_type() == dtype else ops.convert(node, dtype)
+
+
+def tensor(a: Array) -> Any:
+    """A copy. OpenVINO shows BF16 and FP8 data to NumPy as another dtype of the same size."""
+    copy = ov.Tensor(TYPES[a.dtype.name], list(a.shape))
+    copy.data.view(a.dtype)[...] = a
+    return copy
+
+
+def constant(a: Array) -> Node:
+    return ov.op.Constant(tensor(a))
 
 
 def compile_graph(
@@ -83,19 +96,15 @@ def run(
     dtypes = [out.dtype.name for out in outputs]
     key = pickle.dumps((graph.__qualname__, signatures, dtypes, constants))
     if key not in REQUESTS:
-        if len(REQUESTS) == 64:
+        if len(REQUESTS) == 16:
             REQUESTS.clear()
         config = {"INFERENCE_PRECISION_HINT": TYPES[dtypes[0]]} if fused else {}
         REQUESTS[key] = compile_graph(partial(graph, **constants), signatures, dtypes, config)
     request = REQUESTS[key]
-    # OpenVINO shows BF16 and FP8 data to NumPy as another dtype of the same size.
-    for index, a in enumerate(a for a in inputs if a is not None):
-        tensor = ov.Tensor(TYPES[a.dtype.name], list(a.shape))
-        tensor.data.view(a.dtype)[...] = a
-        request.set_input_tensor(index, tensor)
+    request.set_input_tensors(dict(enumerate(tensor(a) for a in inputs if a is not None)))
     request.infer(share_outputs=True)
-    for out, tensor in zip(outputs, request.output_tensors, strict=True):
-        out[...] = tensor.data.view(out.dtype).reshape(out.shape)
+    for out, result in zip(outputs, request.output_tensors, strict=True):
+        out[...] = result.data.view(out.dtype).reshape(out.shape)
 
 
 def scalar(value: float) -> Array:
@@ -119,7 +128,7 @@ def inverse_rms(x: Node, eps: Node | Array, axis: int) -> Node:
 def rms_norm(x: Node, gamma: Array, eps: float) -> Node:
     """OpenVINO has no such operator. With constant gamma and eps this becomes its RMS kernel."""
     x = widen(x)
-    return x * inverse_rms(x, scalar(eps), -1) * ops.constant(gamma.astype(np.float32))
+    return x * inverse_rms(x, scalar(eps), -1) * widen(constant(gamma))
 
 
 def normalise(x: Node, gain: Node, bias: Node | None, eps: Node, axis: int) -> tuple[Node, Node]:
@@ -270,12 +279,13 @@ def rope(x: Array, cos: Array, sin: Array, positions: Array, interleaved: bool, 
 
 
 def linear(x: Array, weight: Array, bias: Array | None, y: Array) -> None:
-    def graph(x: Node, weight: Node, bias: Node | None) -> Node:
-        product = ops.matmul(x, weight, transpose_a=False, transpose_b=True)
-        return product if bias is None else product + bias
+    def graph(x: Node, weight: Array, bias: Array | None) -> Node:
+        # With constant weights and bias, this becomes one FullyConnected kernel.
+        product = ops.matmul(x, constant(weight), transpose_a=False, transpose_b=True)
+        return product if bias is None else product + constant(bias)
 
     if x.size:
-        run(graph, [x, weight, bias], [y])
+        run(graph, [x], [y], weight=weight, bias=bias)
 
 
 def attention(
@@ -297,7 +307,4 @@ def attention(
 
 
 def quantize_fp8(x: Array, scale: float, y: Array) -> None:
-    def graph(x: Node, scale: Node, greatest: float) -> Node:
-        return ops.clamp(widen(x) / scale, -greatest, greatest)
-
-    run(graph, [x, scalar(scale)], [y], greatest=float(ml_dtypes.finfo(y.dtype).max))
+    run(lambda x, scale: widen(x) / scale, [x, scalar(scale)], [y])
