@@ -11,7 +11,7 @@ from typing import Any
 import ml_dtypes
 import mlx.core as mx
 import numpy as np
-from mlx import nn
+from mlx.nn.layers import activations
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
@@ -123,7 +123,7 @@ def softmax(x: Array, y: Array) -> None:
 
 
 def log_softmax(x: Array, y: Array) -> None:
-    store(y, nn.log_softmax(load(x)))
+    store(y, activations.log_softmax(load(x)))
 
 
 def layer_norm(x: Array, gamma: Array, beta: Array, eps: float, y: Array) -> None:
@@ -137,15 +137,15 @@ def add_rms_norm(x: Array, residual: Array, gamma: Array, eps: float, y: Array) 
 
 
 def gelu(x: Array, y: Array) -> None:
-    store(y, nn.gelu(load(x)))
+    store(y, activations.gelu(load(x)))
 
 
 def gelu_tanh(x: Array, y: Array) -> None:
-    store(y, nn.gelu_approx(load(x)))
+    store(y, activations.gelu_approx(load(x)))
 
 
 def silu_and_mul(gate: Array, up: Array, y: Array) -> None:
-    store(y, nn.silu(load(gate)) * load(up))
+    store(y, activations.silu(load(gate)) * load(up))
 
 
 def rope(x: Array, cos: Array, sin: Array, positions: Array, interleaved: bool, y: Array) -> None:

@@ -1,9 +1,12 @@
 """OpenVINO's CPU plugin, on graphs of a few nodes in the storage dtype.
 
 By default the plugin runs an FP32 graph in BF16 where the CPU has AVX512-BF16. This port sets the
-execution mode ACCURACY, in which a node keeps the graph's dtype if the CPU has kernels for it, and
-is otherwise FP32. Every array is a parameter, so `linear` runs as MatMul, and not as the
-FullyConnected that constant weights would give.
+execution mode ACCURACY, in which a node keeps the graph's dtype if the CPU has arithmetic for it,
+and is otherwise FP32. So with no FP16 arithmetic, an FP16 graph rounds only at its end.
+
+Data are parameters, with dynamic shapes. Clamp's bounds, eps and the weights of the fused kernels
+must be constants, so those ops compile for most calls. With no KV cache, attention runs as a fused
+subgraph, and not as the kernel that a stateful language model gets.
 
 OpenVINO does not promise this contract, so a failed clause is a difference, not a verdict on it.
 """
@@ -41,10 +44,10 @@ TYPES = {
     "float8_e5m2": ov.Type.f8e5m2,
     "int64": ov.Type.i64,
     "int8": ov.Type.i8,
-    "uint8": ov.Type.u8,
 }
 REQUESTS: dict[bytes, Any] = {}
 CORE = ov.Core()
+# Many compiled models are kept, and with one thread none of them has workers that spin.
 CORE.set_property("CPU", {"EXECUTION_MODE_HINT": "ACCURACY", "INFERENCE_NUM_THREADS": 1})
 
 
@@ -284,7 +287,7 @@ def linear(x: Array, weight: Array, bias: Array | None, y: Array) -> None:
         product = ops.matmul(x, constant(weight), transpose_a=False, transpose_b=True)
         return product if bias is None else product + constant(bias)
 
-    if x.size:
+    if x.size and y.size:  # After a product with no columns, the plugin can crash in a later call.
         run(graph, [x], [y], weight=weight, bias=bias)
 
 
@@ -297,10 +300,8 @@ def attention(
     if q.size == 0:
         return
     if causal and mask is not None:  # OpenVINO takes one or the other
-        mask, causal = (
-            np.where(np.tri(*mask.shape, dtype=bool), mask, mask.dtype.type("-inf")),
-            False,
-        )
+        hidden = np.triu(np.ones(mask.shape, bool), 1)
+        mask, causal = np.where(hidden, mask.dtype.type(-np.inf), mask), False
     # The heads of a group get its keys and values by broadcasting.
     grouped = q.reshape(len(k), -1, *q.shape[1:])
     run(graph, [grouped, k[:, None], v[:, None], mask, scalar(scale)], [y], causal=causal)
