@@ -18,13 +18,14 @@ KINDS = {
     "unexplained": "The cause has not been found.",
     "limit": "The library's own documentation or source says that it cannot do this.",
     "convention": "The library means something else by the op, or promises less accuracy.",
+    "skipped": "The example port leaves some calls out, which is no limit of the library.",
 }
 """The gravest first."""
 
 
 class Cause(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     id: str
-    kind: Literal["fault", "unexplained", "limit", "convention"]
+    kind: Literal["fault", "unexplained", "limit", "convention", "skipped"]
     title: str
     text: str
     clauses: tuple[str, ...]
@@ -45,6 +46,8 @@ class Cause(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"{self.id} needs an https address as its `source`")
 
     def covers(self, result: Result) -> bool:
+        if self.kind == "skipped" and result.status != "not_run":
+            return False
         return any(fnmatchcase(result.clause, each) for each in self.clauses) and any(
             fnmatchcase(label(result.dtypes), each) for each in self.dtypes
         )

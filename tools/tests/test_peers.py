@@ -93,6 +93,12 @@ def test_a_cause_covers_only_its_clauses_and_dtypes(listed):
     }
 
 
+def test_skipped_calls_excuse_no_failure():
+    skipped = causes.Cause("few", "skipped", "Few shapes", "They take long.", ("*",))
+    assert skipped.covers(Result("clamp", "clamp.nan", ["fp32"], "not_run"))
+    assert not skipped.covers(Result("clamp", "clamp.nan", ["fp32"], "failed"))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
