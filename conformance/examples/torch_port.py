@@ -128,11 +128,11 @@ def rope(
 ) -> None:
     # PyTorch has no such operator. The FP32 tables make the products FP32.
     half, end = cos.shape[1], 2 * cos.shape[1]
-    first = np.s_[..., 0:end:2] if interleaved else np.s_[..., :half]
-    second = np.s_[..., 1:end:2] if interleaved else np.s_[..., half:end]
-    a, b, c, s = x[first], x[second], cos[positions, None], sin[positions, None]
+    first = slice(0, end, 2) if interleaved else slice(0, half)
+    second = slice(1, end, 2) if interleaved else slice(half, end)
+    a, b, c, s = x[..., first], x[..., second], cos[positions, None], sin[positions, None]
     if x.numel():
-        y[first], y[second] = a * c - b * s, b * c + a * s
+        y[..., first], y[..., second] = a * c - b * s, b * c + a * s
         y[..., end:] = x[..., end:]
 
 
