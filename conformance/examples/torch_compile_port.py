@@ -1,7 +1,7 @@
 """The functions of torch_port.py, compiled by `torch.compile` with Inductor, which needs g++.
 
 The suite draws thousands of shapes and scalars, so each is an input of the graph, not a constant.
-With an empty cache the first compilation is slow: give `--timeout 300`.
+A call may have to compile, so give `--timeout 600`.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from torch._refs import native_layer_norm
 from torch.nn.functional import silu
 
 ARRAYS = "torch"
-CONVENTIONS = {"attention": ["top_left"]}
+CONVENTIONS = {"attention": eager.CONVENTIONS["attention"]}
 
 TYPICAL_SIZE = 256
 """Inductor plans its vectors and threads for this size, and not for the first that it meets."""
@@ -33,13 +33,14 @@ def rms_norm(x: Tensor, shape: torch.Size, weight: Tensor | None, eps: Tensor) -
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     # With `fullgraph`, a graph break or one compilation too many raises, so nothing runs eagerly.
-    kernel = torch.compile(function, fullgraph=True, dynamic=True, recompile_limit=256)
+    # Only the sizes are dynamic: `dynamic=True` would also compile for each pattern of offsets.
+    kernel = torch.compile(function, fullgraph=True, dynamic=False, recompile_limit=256)
 
     @patch.object(eager, "rms_norm", rms_norm)
     def call(*args: Any) -> Any:
         for tensor in (arg for arg in args if isinstance(arg, Tensor)):
             for axis, size in enumerate(tensor.shape):
-                if size:  # Otherwise each axis of size 1 would ask for another graph.
+                if size:  # Unlike `mark_dynamic`, this needs no other graph for a size of 1.
                     mark_unbacked(tensor, axis, hint_override=TYPICAL_SIZE, min=1)
         return kernel(*(torch.tensor(arg) if isinstance(arg, float) else arg for arg in args))
 

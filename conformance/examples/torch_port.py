@@ -12,7 +12,7 @@ from torch.nn.functional import rms_norm
 
 ARRAYS = "torch"
 CONVENTIONS = {
-    "attention": ["top_left"],
+    "attention": ["top_left", "approximate"],  # The 16-bit kernel has a fast exp.
     "silu_and_mul": ["round_activation"],
     "add_rms_norm": ["round_residual"],
 }
