@@ -131,11 +131,13 @@ def targets() -> list[Target]:
     front += ["shapes", "planning", "dispatch"]
     scalar = sorted(file.stem for file in (ROOT / PACKAGE / "scalar").glob("*.py"))
     cuda = sorted((ROOT / PACKAGE / "cuda").glob("*.cu*"))
-    dtype_tests = ["impl/tests/test_kernel_ports.py", "-k", "not (test_kernel_ports and jit)"]
+    both = ["impl/tests/test_kernel_ports.py", "impl/tests/test_front_values.py"]
+    scalar_tests = [*both, "-k", "scalar"]
     cuda_tests = ["impl/tests/test_cuda_scratch.py", "impl/tests/test_cuda_transformer.py"]
-    front_tests = ["impl/tests/test_front.py", "impl/tests/test_jit_shortcut.py"]
+    front_tests = ["impl/tests/test_front.py", "impl/tests/test_jit_shortcut.py", *both]
+    front_tests += ["-k", "not (test_kernel_ports and jit)"]
     return [
         Cuda("CUDA", "refops.cuda.emulated", [f"cuda/{file.name}" for file in cuda], cuda_tests),
-        Target("scalar", "refops.scalar", [f"scalar/{name}.py" for name in scalar], dtype_tests),
-        Target("front", "refops", [f"{name}.py" for name in front], front_tests + dtype_tests),
+        Target("scalar", "refops.scalar", [f"scalar/{name}.py" for name in scalar], scalar_tests),
+        Target("front", "refops", [f"{name}.py" for name in front], front_tests),
     ]
