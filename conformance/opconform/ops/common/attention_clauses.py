@@ -19,8 +19,9 @@ from opconform.spec.op import Shapes
 
 _LENGTHS = [1, 2, 7, 16, 17, 33, 64, 65]
 _TALL_TILES = own((1, 256, 64, 1, 128), (1, 300, 32, 1, 129), (1, 192, 128, 1, 64))
-_PADDED_TILES = own((1, 64, 64, 1, 64), *[(1, 70, 64, 1, 17)] * 2, (1, 70, 128, 1, 17))
-"""A tile of queries meets one tile of keys that ends in hidden ones, which can displace a NaN."""
+_PADDED_TILES = own(*[(1, 70, 64, 1, 17)] * 3, (1, 70, 128, 1, 17))
+"""A tile of queries meets one tile of keys whose padding can displace a NaN. They get one in q with
+no mask, in k, in the mask, and in q with a mask."""
 
 
 def _diagonals(with_no_key: bool) -> Shapes:

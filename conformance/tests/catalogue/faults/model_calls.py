@@ -45,11 +45,6 @@ def decoding(c):
     return unmasked(c) and c.D == 128 and c.Lq == 1 and c.length >= 1024
 
 
-def sees_a_tiles_last_key(c):
-    seen = np.broadcast_to(c.visible, c.dots.shape)[..., 63::64].any(-1, keepdims=True)
-    return seen | ~np.isnan(c.dots).all(-1, keepdims=True)
-
-
 def zero_unless_positive(c):
     return np.where(c.total > 0, c.quotient, 0)
 
@@ -111,16 +106,20 @@ special(
     "no_key_nan",
     **when(flash, y=lambda c: c.quotient),
 )
-special(
-    "flash_hidden_key_displaces_nan",
-    ATTENTION,
-    "In a 16-bit prefill, a NaN query gives 0 if each tile of 64 keys ends in a hidden one.",
-    SWALLOWED,
-    **when(
-        lambda c: half(c) and c.Lq >= 64 and c.D % 16 == 0,
-        y=Then(lambda v, c: np.where(np.isnan(v) & ~sees_a_tiles_last_key(c), 0, v)),
-    ),
-)
+for kernel, has_mask in (("masked", True), ("unmasked", False)):
+    special(
+        f"{kernel}_padding_displaces_nan",
+        ATTENTION,
+        f"In the {kernel} kernel for 64 queries or more, the padding of a tile of keys displaces a"
+        " NaN from the maximum, so a NaN query gives 0.",
+        SWALLOWED,
+        **when(
+            lambda c, masked=has_mask: (
+                c.Lq >= 64 > c.length and c.D % 16 == 0 and masked == (c.raw.mask is not None)
+            ),
+            y=Then(lambda v, c: np.where(np.isnan(c.dots).all(-1, keepdims=True), 0, v)),
+        ),
+    )
 for path, condition, where in (
     ("flash", flash, "In a prefill with no mask"),
     ("decoding", decoding, "For one query, 1,024 keys or more and no mask"),
