@@ -13,6 +13,7 @@ import torch_port as eager
 from torch import Tensor
 from torch._dynamo.decorators import mark_unbacked
 from torch._refs import native_layer_norm
+from torch.fx.experimental import _config as shape_config
 from torch.nn.functional import silu
 
 ARRAYS = "torch"
@@ -20,6 +21,11 @@ CONVENTIONS = {"attention": eager.CONVENTIONS["attention"]}
 
 TYPICAL_SIZE = 256
 """Inductor plans its vectors and threads for this size, and not for the first that it meets."""
+
+# Otherwise a graph holds only for arrays whose storage offsets are equal in the same places.
+shape_config.use_duck_shape = False
+# rms_norm_strided needs some 9 graphs for each of up to 100 combinations of dtypes.
+torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 2048
 
 # PyTorch's norms take eps only as a constant. These are the steps that they hand to Inductor.
 torch.compiler.allow_in_graph(native_layer_norm)
@@ -33,8 +39,7 @@ def rms_norm(x: Tensor, shape: torch.Size, weight: Tensor | None, eps: Tensor) -
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     # With `fullgraph`, a graph break or one compilation too many raises, so nothing runs eagerly.
-    # Only the sizes are dynamic: `dynamic=True` would also compile for each pattern of offsets.
-    kernel = torch.compile(function, fullgraph=True, dynamic=False, recompile_limit=256)
+    kernel = torch.compile(function, fullgraph=True, dynamic=True)
 
     @patch.object(eager, "rms_norm", rms_norm)
     def call(*args: Any) -> Any:
