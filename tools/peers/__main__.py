@@ -45,7 +45,7 @@ def judge(library: Library, ops: Sequence[str], jobs: int, path: Path, folder: P
 
 
 def complaints(library: Library, report: Report, complete: bool, folder: Path) -> Iterator[str]:
-    listed = causes.read_causes(library.key)
+    listed = causes.read_findings(library.key).causes
     found = causes.explained(listed, report.results)
     for result in found.get(causes.UNEXPLAINED, []):
         yield f"no cause for {result.clause} [{label(result.dtypes)}], {result.status}"

@@ -56,11 +56,17 @@ class Cause(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 UNEXPLAINED = Cause("unexplained", "unexplained", "Unexplained", KINDS["unexplained"], ("*",))
 
 
-def read_causes(key: str) -> list[Cause]:
+class Findings(msgspec.Struct, forbid_unknown_fields=True):
+    about: str = ""
+    """Which of the library's kernels ran, and which did not."""
+    causes: list[Cause] = msgspec.field(default_factory=list, name="cause")
+
+
+def read_findings(key: str) -> Findings:
     path = FOLDER / f"{key}.toml"
     text = files.read_text(path, 2**20) if path.exists() else ""
     try:
-        return msgspec.toml.decode(text, type=dict[Literal["cause"], list[Cause]]).get("cause", [])
+        return msgspec.toml.decode(text, type=Findings)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path}: {error}") from None
 

@@ -13,7 +13,7 @@ from opconform.judging.verdicts import Result, overall
 from opconform.report import results
 from opconform.report.html import Run
 from opconform.report.results import Report
-from peers.causes import UNEXPLAINED, Cause, explained, read_causes
+from peers.causes import UNEXPLAINED, Cause, Findings, explained, read_findings
 from peers.libraries import LIBRARIES, Library
 from peers.record import unpacked
 
@@ -59,8 +59,12 @@ class Peer:
         return self.record["versions"].get(self.library.package, "") if self.record else ""
 
     @cached_property
+    def findings(self) -> Findings:
+        return read_findings(self.library.key)
+
+    @cached_property
     def causes(self) -> dict[Cause, list[Result]]:
-        return explained(read_causes(self.library.key), self.run.results)
+        return explained(self.findings.causes, self.run.results)
 
     @property
     def is_unexplained(self) -> bool:

@@ -43,7 +43,7 @@ def test_each_recorded_result_is_counted_and_has_a_cause_and_each_cause_a_result
     assert tally(results) == counts
     assert {result.op for result in results} == set(OPS)
 
-    listed = causes.read_causes(key)
+    listed = causes.read_findings(key).causes
     assert set(causes.explained(listed, results)) == set(listed)
     assert len({cause.id for cause in listed}) == len(listed)
     patterns = {pattern for cause in listed for pattern in cause.clauses}
@@ -52,7 +52,7 @@ def test_each_recorded_result_is_counted_and_has_a_cause_and_each_cause_a_result
 
 def test_pytorch_prints_what_its_snippets_say(capsys):
     pytest.importorskip("torch")
-    shown = [cause for cause in causes.read_causes("torch") if cause.snippet]
+    shown = [cause for cause in causes.read_findings("torch").causes if cause.snippet]
     assert shown
     for cause in shown:
         exec(cause.snippet, {})
@@ -86,7 +86,7 @@ def test_a_cause_covers_only_its_clauses_and_dtypes(listed):
         Result("clamp", "clamp.nan", ["fp32"], "unsupported"),
     ]
     passed = Result("clamp", "clamp.range", ["fp32"], "passed")
-    found = causes.explained(causes.read_causes("numpy"), [*results, passed])
+    found = causes.explained(causes.read_findings("numpy").causes, [*results, passed])
     assert {cause.id: each for cause, each in found.items()} == {
         "flush": [flush],
         "unexplained": others,
@@ -111,7 +111,7 @@ def test_skipped_calls_excuse_no_failure():
 def test_a_cause_without_its_evidence_is_refused(listed, old, new, words):
     listed.write_text(CAUSE.replace(old, new))
     with pytest.raises(UsageError, match=rf"numpy\.toml.*{words}"):
-        causes.read_causes("numpy")
+        causes.read_findings("numpy")
 
 
 def test_a_run_fails_on_a_snippet_that_changed_and_a_library_that_is_absent(
