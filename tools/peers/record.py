@@ -20,7 +20,8 @@ def packed(report: Report) -> dict[str, Any]:
     failures, alike = [], defaultdict(list)
     for result in report.results:
         if result.status == "failed":
-            failures.append({k: v for k, v in asdict(result).items() if v and k != "seconds"})
+            bare = replace(result, seconds=0.0, limits={})  # the declaration has the limits
+            failures.append({key: value for key, value in asdict(bare).items() if value})
         else:
             alike[result.status, result.reason].append(result)
     counts = [

@@ -76,7 +76,7 @@ def test_reference_code_brings_the_helpers_it_calls_and_no_other():
         "inverse_rms",
         "rms_norm_backward",
     ]
-    assert defined("clamp") == ["flat", "widen", "clamp"]
+    assert defined("clamp") == ["widen", "clamp"]
 
 
 @pytest.mark.parametrize("summable", [False, True])

@@ -29,9 +29,11 @@ def div_inplace(y: Array, x: Array) -> None:
 
 @kernel(FLOATS)
 def axpby_inplace(y: Array, x: Array, a: float, b: float) -> None:
-    y[...] = each(lambda y, x: f32(a) * y + f32(b) * x, y, x)
+    a32, b32 = f32(a), f32(b)
+    y[...] = each(lambda y, x: a32 * y + b32 * x, y, x)
 
 
 @kernel(FLOATS_AND_INT8)
 def threshold_u8(x: Array, t: float, y: Array) -> None:
-    y[...] = each(lambda x: f32(1 if x > f32(t) else 0), x)
+    t32, one, zero = f32(t), f32(1), f32(0)
+    y[...] = each(lambda x: one if x > t32 else zero, x)

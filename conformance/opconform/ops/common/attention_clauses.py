@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,10 @@ _TALL_TILES = own((1, 256, 64, 1, 128), (1, 300, 32, 1, 129), (1, 192, 128, 1, 6
 _PADDED_TILES = own(*[(1, 70, 64, 1, 17)] * 3, (1, 70, 128, 1, 17))
 """A tile of queries meets one tile of keys whose padding can displace a NaN. They get one in q with
 no mask, in k, in the mask, and in q with a mask."""
+
+
+def _fast_paths_and(more: Shapes) -> dict[str, Any]:
+    return FAST_PATHS | {"large_shapes": shapes.joined(shapes.fast_paths, more)}
 
 
 def _diagonals(with_no_key: bool) -> Shapes:
@@ -117,7 +122,7 @@ def _add_masks(op: Op) -> None:
 
     @op.clause(
         shapes=shapes.joined(shapes.spread, _diagonals(with_no_key=True), shapes.spread),
-        **FAST_PATHS | {"large_shapes": shapes.joined(shapes.fast_paths, _TALL_TILES)},
+        **_fast_paths_and(_TALL_TILES),
     )
     def no_key(draw: Draw) -> Call:
         """A query that sees no key gives 0, whether the mask hides them all, or causality does
@@ -211,7 +216,7 @@ def _add_values(op: Op) -> None:
 
     @op.clause(
         shapes=shapes.joined(shapes.spread, shapes.spread),
-        **FAST_PATHS | {"large_shapes": shapes.joined(shapes.fast_paths, _PADDED_TILES)},
+        **_fast_paths_and(_PADDED_TILES),
     )
     def nan(draw: Draw) -> Call:
         """A NaN in any input reaches just the outputs whose formula holds it."""
