@@ -60,10 +60,26 @@ def test_a_repeated_call_with_an_option_needs_no_python_kernel(monkeypatch):
     assert normalised(refops, "rms_norm_forward", one_plus_gamma=True) == results[0]
 
 
+def test_only_the_front_takes_a_backend_and_naming_the_jit_costs_no_python_kernel(monkeypatch):
+    results = [normalised(port, "rms_norm_forward") for port in (refops, jit) for _ in range(3)]
+    with pytest.raises(TypeError, match="backend"):
+        normalised(jit, "rms_norm_forward", backend="jit")
+    monkeypatch.delattr(backends.choose("rms_norm_forward", None, CPU), "rms_norm_forward")
+    assert normalised(refops, "rms_norm_forward", backend="jit") == results[0]
+
+
+def test_an_overlap_is_called_partial_only_where_a_whole_one_is_allowed():
+    x = np.ones(6, FP32)
+    with pytest.raises(Error, match=r"y overlaps x in part$"):
+        call(refops, "gelu", x[:4], x[2:])
+    with pytest.raises(Error, match=r"y overlaps v$"):
+        call(refops, "broadcast_mul", np.ones((1, 6), FP32), x, x[None])
+
+
 @each_port
 @pytest.mark.parametrize("position", [-1, 3, 2**32, -(2**63), 2**63 - 1])
 def test_a_position_outside_the_tables_is_refused_after_good_calls(port, position):
-    x, table, positions = np.ones((2, 1, 4), FP32), np.ones((3, 2), FP32), np.array([2, 0])
+    x, table, positions = np.ones((2, 1, 4), FP32), np.ones((3, 2), FP32), np.array([0, 2])
     y = np.zeros_like(x)
     for _ in range(3):
         call(port, "rope", x, table, table, positions, False, y)

@@ -1,6 +1,7 @@
 """The matrix of other libraries, and a page of causes for each."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from opconform.judging.verdicts import Result
 from peers.causes import KINDS
@@ -20,10 +21,16 @@ def _plainest(results: Sequence[Result]) -> Result:
     return min(results, key=_size)
 
 
+def _facts(result: Result) -> list[str]:
+    """Without the suite's guess at the cause, which the page gives in its own words."""
+    guesses = "Matches a known fault", "The convention", "The default", "Not tried in"
+    return list(takewhile(lambda line: not line.startswith(guesses), result.failure))
+
+
 def files(reports: Reports) -> Iterator[tuple[str, str]]:
     yield "peers.md", render("peers.md.jinja", peers=reports.peers, KINDS=KINDS)
     for peer in reports.peers:
         path = ROOT / peer.library.paths[0]
         port = path.read_text(encoding="utf-8") if peer.record else ""
-        page = render("peer.md.jinja", peer=peer, port=port, plainest=_plainest)
+        page = render("peer.md.jinja", peer=peer, port=port, plainest=_plainest, facts=_facts)
         yield f"peers/{peer.library.key}.md", page

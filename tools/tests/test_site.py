@@ -111,7 +111,9 @@ def write_reports(root):
     peer.results[0].reason = ""
     peer.declaration.conventions.update(silu_and_mul=["round_activation"])
     peer.results += [
-        Result(op, f"{op}.{name}", ["bf16"], status, failure=["x = [[6, 0]]"])
+        Result(
+            op, f"{op}.{name}", ["bf16"], status, failure=["x = [[6, 0]]", "Matches a known fault"]
+        )
         for op, name, status in [
             ("log_softmax", "formula", "failed"),
             ("modulate", "formula", "failed"),
@@ -389,10 +391,12 @@ def test_a_librarys_cell_leads_to_its_cause(page):
     assert "log_softmax" in page.locator("h2:target").inner_text()
     shown = " ".join(page.locator("article").inner_text().split())
     assert "import torch" in shown
-    assert "The right answer is" in shown
+    assert "The right answer is -0.00247" in shown
+    assert "x = [[6, 0]]" in shown and "Matches a known fault" not in shown
 
     two_causes = cell("modulate", "bf16")
-    two_causes.get_by_text("unexplained +1").click()
+    assert "2/2" in two_causes.inner_text()
+    two_causes.get_by_text("? unexplained").click()
     two_causes.locator("p", has_text="convention").get_by_role("link").click()
     assert "convention" in page.locator("h2:target + p").inner_text()
 
