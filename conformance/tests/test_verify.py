@@ -567,3 +567,12 @@ def test_pytorch_is_optional():
     code += "opconform.verify(abs, abs, 1)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.stderr.endswith("verify needs PyTorch: pip install torch\n")
+
+
+def test_a_dict_may_leave_out_any_of_its_nones():
+    verify(
+        lambda x: {"b": None, "out": x * 2},
+        lambda x: {"a": None, "b": None, "out": x * 2},
+        torch.randn(4, 8),
+        only=["example"],
+    )

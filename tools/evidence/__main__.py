@@ -28,7 +28,12 @@ from opconform.spec import label
 
 Work: TypeAlias = Callable[[], list[Any]]
 _FAULTS = "faults"
-SOURCES = [*provenance.SUITE, "conformance/tests/catalogue"]
+SOURCES = [
+    *provenance.SUITE,
+    *(f"conformance/opconform/{name}" for name in ("ports", "explain", "vectors")),
+    *(f"tools/evidence/{name}.py" for name in ("baseline", "faults", "legal", "vectors")),
+    "conformance/tests/catalogue",
+]
 
 
 def _faulty(names: list[str], seeds: int) -> list[Row]:

@@ -58,7 +58,8 @@ class Ledger:
                 "seeds": seeds,
                 "thorough": self.has(THOROUGH),
                 "failed": sorted(self._failures(port.name, self.legal_runs.keys() - compared)),
-                "allclose_fails": bool(self._failures(port.name, compared)),
+                "allclose_fails": bool(self._failures(port.name, compared))
+                or (False if self.has(ASSERT_CLOSE) else None),
             }
             for port in LEGAL
         ]

@@ -26,7 +26,7 @@ def _read(path: Path) -> Report:
 
 
 def judge(library: Library, ops: Sequence[str], jobs: int, path: Path, folder: Path) -> None:
-    """Writes the report. That of some ops keeps the others' earlier results, and is partial."""
+    """Writes the report. One of some ops is partial, and keeps what still holds of the others."""
     version = library.version(folder)
     stamp = provenance.stamp([*library.paths, *provenance.SUITE])
     stamp["versions"][library.package] = version
@@ -36,7 +36,8 @@ def judge(library: Library, ops: Sequence[str], jobs: int, path: Path, folder: P
     run([*command, *(f"--op={op}" for op in ops)], statuses=(0, 1))
     report = Report.read(output)
     results = [replace(result, failure_file=None) for result in report.results]
-    if ops and path.exists():
+    earlier = json.loads(path.read_bytes()) if ops and path.exists() else {}
+    if all(earlier.get(key) == stamp[key] for key in ("sources", "versions")):
         results += [result for result in _read(path).results if result.op not in ops]
     record = packed(replace(report, port=library.paths[0], results=results))
     files.write_json(

@@ -9,7 +9,8 @@ import msgspec
 
 from opconform import files
 from opconform.errors import UsageError
-from opconform.judging.verdicts import Result
+from opconform.judging.verdicts import STATUSES, Result
+from opconform.judging.violations import FATAL
 from opconform.spec import label
 
 FOLDER = Path(__file__).with_name("causes")
@@ -21,6 +22,14 @@ KINDS = {
     "skipped": "The example port leaves some calls out, which is no limit of the library.",
 }
 """The gravest first."""
+_STATUSES: dict[str, set[str]] = {
+    "fault": {"failed"},
+    "unexplained": {*STATUSES},
+    "limit": {"failed", "unsupported", "not_run"},
+    "convention": {"failed"},
+    "skipped": {"not_run"},
+}
+"""Those of the results that each kind can explain. Only a fault explains a crash or a hang."""
 
 
 class Cause(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,7 +55,9 @@ class Cause(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"{self.id} needs an https address as its `source`")
 
     def covers(self, result: Result) -> bool:
-        if self.kind == "skipped" and result.status != "not_run":
+        if result.status not in _STATUSES[self.kind]:
+            return False
+        if result.kind in FATAL and self.kind not in ("fault", "unexplained"):
             return False
         return any(fnmatchcase(result.clause, each) for each in self.clauses) and any(
             fnmatchcase(label(result.dtypes), each) for each in self.dtypes

@@ -56,6 +56,9 @@ def test_no_legal_port_fails(op):
 def test_a_report_claims_only_finished_runs_and_shows_every_false_alarm():
     ledger, name = Ledger({f.name: {"caught_by": ["a.b"] * 3} for f in FAULTS}), LEGAL[0].name
     assert not ledger.report()["complete"]
+    assert {(port["seeds"], port["allclose_fails"]) for port in ledger.report()["legal"]} == {
+        (0, None)
+    }
     ledger.legal_runs = {run: {op: [] for op in OPS} for run in (ASSERT_CLOSE, seed_run(0))}
     ledger.legal_runs[ASSERT_CLOSE]["cast"] = [LEGAL[1].name]
     ledger.legal_runs[seed_run(1)] = {"clamp": [f"{name} clamp.nan"]}

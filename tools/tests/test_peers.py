@@ -3,6 +3,7 @@
 import fnmatch
 import json
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -93,7 +94,12 @@ def test_a_cause_covers_only_its_clauses_and_dtypes(listed):
     }
 
 
-def test_skipped_calls_excuse_no_failure():
+def test_skipped_calls_excuse_no_failure_and_a_convention_no_crash():
+    convention = causes.Cause("steps", "convention", "Steps", "Each rounds.", ("*",))
+    failed = Result("clamp", "clamp.nan", ["fp32"], "failed", kind="value")
+    assert convention.covers(failed)
+    assert not convention.covers(replace(failed, kind="crash"))
+    assert not convention.covers(replace(failed, status="not_run"))
     skipped = causes.Cause("few", "skipped", "Few shapes", "They take long.", ("*",))
     assert skipped.covers(Result("clamp", "clamp.nan", ["fp32"], "not_run"))
     assert not skipped.covers(Result("clamp", "clamp.nan", ["fp32"], "failed"))

@@ -40,7 +40,7 @@ def misplaced(structure: Structure, op: TracedOp) -> str:
     for (place, keys), (right_place, right_keys) in zip(given, wanted, strict=True):
         if keys and right_keys and keys != right_keys:
             return f"returned a result at {list(keys)}, and the reference at {list(right_keys)}"
-        if place != right_place and None in structure:
+        if not (keys and right_keys) and place != right_place and None in structure:
             return f"returned {_outline(structure)}, and the reference {_outline(op.structure)}"
     return ""
 

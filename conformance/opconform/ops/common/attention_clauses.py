@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from opconform.inputs.values import magnitudes
 from opconform.numerics.formats import Array, wide
 from opconform.ops.common.attention_inputs import leaves_no_key, may_be_causal
 from opconform.ops.common.attention_sizes import DECODES, PREFILLS, own
-from opconform.spec import FP16, FP32, Args, Call, Op
+from opconform.spec import FP16, FP32, Args, Call, Layout, Op
 from opconform.spec.op import Shapes
 
 _LENGTHS = [1, 2, 7, 16, 17, 33, 64, 65]
-_TALL_TILES = own((1, 256, 64, 1, 128), (1, 300, 32, 1, 129), (1, 192, 128, 1, 64))
+_TALL_GROUPS = own(*[(4, 33, 8, 2, 7)] * 3, *[(6, 65, 16, 2, 17)] * 3)
+_TALL_TILES = own(*[(1, 256, 64, 1, 128)] * 3, *[(2, 192, 128, 1, 64)] * 3)
+"""More queries than keys, once for each kind of mask."""
 _PADDED_TILES = own(*[(1, 70, 64, 1, 17)] * 3, (1, 70, 128, 1, 17))
 """A tile of queries meets one tile of keys whose padding can displace a NaN. They get one in q with
 no mask, in k, in the mask, and in q with a mask."""
@@ -121,17 +124,21 @@ def _add_masks(op: Op) -> None:
         return draw.call(q=q, k=k, scale=scale, mask=np.where(hidden, -math.inf, 0), causal=False)
 
     @op.clause(
-        shapes=shapes.joined(shapes.spread, _diagonals(with_no_key=True), shapes.spread),
+        shapes=shapes.joined(shapes.spread, _diagonals(with_no_key=True), _TALL_GROUPS),
         **_fast_paths_and(_TALL_TILES),
     )
     def no_key(draw: Draw) -> Call:
         """A query that sees no key gives 0, whether the mask hides them all, or causality does
         where Lq is greater than Lk."""
-        if not may_be_causal(draw) and draw.sizes["H"] <= 2:
-            return _causal(draw, True)
         hidden = _masked(draw) | (draw.permutation(draw.sizes["Lq"]) % 3 == 0)[:, None]
-        mask = values.blend(hidden, draw("mask", -math.inf), draw("mask"))
-        return draw.call(mask=mask, causal=draw.pick(True, False))
+        hiding = values.blend(hidden, draw("mask", -math.inf), draw("mask"))
+        if may_be_causal(draw):
+            return draw.call(mask=hiding, causal=draw.pick(True, False))
+        # No other clause has such a call, in which the index of a query's last key is negative.
+        layouts = Layout(edge="start"), Layout(edge="end"), Layout()
+        layout, mask = draw.variant(*itertools.product(layouts, (None, ..., hiding)))
+        call = _causal(draw, True) if mask is None else draw.call(mask=mask, causal=True)
+        return replace(call, layout=replace(layout, alignment=draw.limits.alignment))
 
     @op.clause(large_shape_variants=2)
     def finite_mask(draw: Draw) -> Call:

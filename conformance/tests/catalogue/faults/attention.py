@@ -1,10 +1,12 @@
 """Faults of attention. Those of its softmax are in `softmax`."""
 
+import ctypes
+
 import numpy as np
 
 from ..base import Then
 from ..block import ATTENTION, by_head, spread, tiled
-from ..formats import BF16, E4M3, FP16, FP32, flushed, largest, through, toward_zero
+from ..formats import BF16, E4M3, FP16, FP32, address, flushed, largest, through, toward_zero
 from .kinds import (
     FLUSH_INPUT,
     IN_FP16,
@@ -196,6 +198,23 @@ formula(
     ATTENTION,
     "With more queries than keys, the diagonal starts at the top left.",
     diagonal=Then(lambda v, c: max(v, 0)),
+)
+for path, condition in (("masked", masked), ("grouped", lambda c: c.H > c.G > 1)):
+    formula(
+        f"{path}_diagonal_not_negative",
+        ATTENTION,
+        f"In the {path} kernel, with more queries than keys, the diagonal starts at the top left.",
+        **when(condition, diagonal=Then(lambda v, c: max(v, 0))),
+    )
+size(
+    "negative_last_key_read",
+    ATTENTION,
+    "A causal query with no key loads the element before k, and does not use it.",
+    crashes=True,
+    **when(
+        lambda c: c.raw.causal and c.Lq > c.length,
+        y=Then(lambda v, c: (ctypes.string_at(address(c.raw.k) - 1, 1), v)[1]),
+    ),
 )
 formula(
     "diagonal_in_whole_tiles",
