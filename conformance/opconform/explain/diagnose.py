@@ -81,8 +81,15 @@ def _saturated(block: Block, old: Array) -> Array:
     return np.asarray(block.ok | overflows & (block.got == np.sign(block.low) * block.fmt.max))
 
 
-def _swallowed(block: Block, old: Array) -> Array:
-    return np.asarray(block.ok | np.isnan(block.low) & ~np.isnan(block.got) & (block.got != old))
+def _swallowed(call: Call, outputs: Outputs) -> bool:
+    """An output that keeps its old value may be unwritten, but a sum may have had 0 added."""
+
+    def holds(name: str, block: Block) -> Any:
+        accumulates = call.op.arg[name].role == "inout" and len(outputs) > 1
+        written = accumulates | (block.got != wide(call[name][block.index]))
+        return np.all(block.ok | np.isnan(block.low) & ~np.isnan(block.got) & written)
+
+    return all(holds(name, block) for name, block in compare(call, outputs))
 
 
 def _floats(call: Call, scalars: bool = False) -> list[Arg]:
@@ -156,7 +163,7 @@ _GENERAL = [
     _general(
         "nan_swallowed",
         "a NaN is swallowed: where the result should be NaN it is not.",
-        _everywhere(_swallowed),
+        _swallowed,
         ("nan", "formula"),
     ),
     _general(
