@@ -1,11 +1,18 @@
 """Clauses on what a call may read, write and remember."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from opconform.clauses.words import listed
 from opconform.inputs import shapes, values
 from opconform.inputs.draw import Draw
 from opconform.spec import Call, Dtypes, Layout, Op, Shape
+
+
+def misaligned(draw: Draw, elements: Mapping[str, int]) -> Layout:
+    """Each array so many elements past a boundary, or so many of the port's alignments."""
+    alignment = draw.limits.alignment
+    return Layout({n: k * max(draw.fmt(n).size, alignment) for n, k in elements.items()})
 
 
 def add(op: Op) -> None:
@@ -30,8 +37,7 @@ def add(op: Op) -> None:
             dict.fromkeys(names, step),
             *({name: draw.pick(1, 1, 2, 3)} for name in names),
         )
-        unit = {name: max(draw.fmt(name).size, draw.limits.alignment) for name in names}
-        return replace(draw.call(), layout=Layout({n: k * unit[n] for n, k in elements.items()}))
+        return replace(draw.call(), layout=misaligned(draw, elements))
 
     @op.clause(
         shapes=shapes.joined(shapes.spread, shapes.listed((1, 1)), shapes.spread),

@@ -151,7 +151,7 @@ class Runner:
         """
         layout = failure.call.layout if failure else Layout()
         own = prop.clause.op.clauses.get("alignment")
-        if not own or prop.clause is own or not (layout.edge or layout.shift):
+        if not own or prop.clause is own or not (layout.edge or layout.shift or layout.offsets):
             return None
         limits = prop.limits
         try:

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .formats import FP32, through
+from .formats import FP32, narrowed, through
 
 # The contract's name for each argument, then its name here where the two differ.
 ARGUMENTS = {
@@ -94,7 +94,7 @@ COMMON = {name: load(name) for name in ("x", "w", "dy", "lo", "hi", "a", "b", "t
     "column": lambda c: along(c, 1),
     "index": lambda c: np.arange(c.n, dtype=np.int32).reshape(c.raw.x.shape),
     "sum": lambda c: lambda v, axis: v.sum(axis, keepdims=True),
-    "narrow": lambda c: lambda v, dtype: v.astype(dtype),
+    "narrow": lambda c: narrowed,
     "stored": lambda c: c.narrow(c.y, c.out_dtype),
     "side_stored": lambda c: c.narrow(c.side, c.raw.side.dtype),
     "written": lambda c: True,

@@ -15,9 +15,20 @@ def bits(v):
     return v.view(f"u{v.itemsize}")
 
 
+def narrowed(v, dtype):
+    """`v.astype(dtype)`. NumPy takes 40 times as long over an inexact FP16 subnormal, for which it
+    raises a flag, so those are rounded beforehand."""
+    if dtype == FP16 and v.size > 1024 and v.dtype in (FP32, FP64):
+        size = np.abs(v)
+        if np.count_nonzero(tiny := size < 2.0**-14) > v.size // 32:
+            spaced = 2.0 ** (np.finfo(v.dtype).nmant - 24)
+            v = np.where(tiny, np.copysign(size + spaced - spaced, v), v)
+    return v.astype(dtype)
+
+
 def through(v, dtype):
     """`v` rounded to `dtype` and widened again."""
-    return v.astype(dtype).astype(v.dtype)
+    return narrowed(v, dtype).astype(v.dtype)
 
 
 def significand(v, width, rounding=np.rint):
@@ -36,7 +47,7 @@ def largest(dtype):
 
 
 def toward_zero(v, dtype):
-    nearest = v.astype(dtype)
+    nearest = narrowed(v, dtype)
     too_far = np.abs(nearest.astype(v.dtype)) > np.abs(v)
     return (bits(nearest) - too_far).view(dtype)
 

@@ -30,7 +30,7 @@ from .base import (
     sequential,
     using,
 )
-from .formats import FP16, FP32, FP64, address, bits, flushed, through
+from .formats import FP16, FP32, FP64, address, bits, flushed, narrowed, through
 from .library import FLOATS, Library
 
 
@@ -76,6 +76,10 @@ def shuffled(c):
 
 def wider(v):
     return v.astype(FP64 if v.dtype == FP32 else np.longdouble)
+
+
+def through_fp32(v, dtype):
+    return narrowed(v if dtype == FP64 else v.astype(FP32), dtype)
 
 
 def fma(a, b, addend):
@@ -222,7 +226,7 @@ legal(
     PAIRWISE + BIAS + FORWARD,
     "All arithmetic is FP64, and a 16-bit result passes through FP32.",
     compute=lambda c: FP64,
-    narrow=using(lambda v, dtype: (v if dtype == FP64 else v.astype(FP32)).astype(dtype)),
+    narrow=using(through_fp32),
 )
 legal(
     "fp64_rounded_once",

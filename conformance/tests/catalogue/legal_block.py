@@ -29,8 +29,20 @@ from .block import (
 from .block_library import BlockLibrary
 from .faults.kinds import IN_STORAGE, when
 from .formats import FP32, FP64, flushed, significand, through, toward_zero
-from .legal import BY_INVERSE, DOWN, LARGEST_FIRST, LEGAL, OTHER_ZERO, UP, Legal, fma, tree, wider
-from .legal_edges import flushing, through_fp32
+from .legal import (
+    BY_INVERSE,
+    DOWN,
+    LARGEST_FIRST,
+    LEGAL,
+    OTHER_ZERO,
+    UP,
+    Legal,
+    fma,
+    through_fp32,
+    tree,
+    wider,
+)
+from .legal_edges import flushing
 
 LOG2E = FP32.type(np.log2(np.e))
 

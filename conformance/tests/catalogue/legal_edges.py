@@ -13,8 +13,8 @@ from .base import (
     sequential,
     using,
 )
-from .formats import FP16, FP32, FP64, flushed
-from .legal import BY_INVERSE, fma, legal, legal_by_op, norms, rsqrt_off, wider
+from .formats import FP16, FP32, FP64, flushed, narrowed
+from .legal import BY_INVERSE, fma, legal, legal_by_op, norms, rsqrt_off, through_fp32, wider
 
 
 def by_column(*steps):
@@ -44,12 +44,8 @@ def atomics(c):
     return sequential(np.vstack([c.old, c.rng.permutation(partials)]), 0)
 
 
-def through_fp32(v, dtype):
-    return (v if dtype == FP64 else v.astype(FP32)).astype(dtype)
-
-
 def flushing(v, dtype):
-    return (flushed(v, FP32) if dtype not in (FP16, FP64) else v).astype(dtype)
+    return narrowed(flushed(v, FP32) if dtype not in (FP16, FP64) else v, dtype)
 
 
 WORST_RSQRT = {"r": rsqrt_off(with_the_other_errors), "sum": using(sequential), **BY_INVERSE}

@@ -9,6 +9,7 @@ import numpy as np
 
 from opconform.clauses import bounded
 from opconform.clauses.bounded import TINY
+from opconform.clauses.memory import misaligned
 from opconform.inputs import rows, shapes, values
 from opconform.inputs.draw import Draw
 from opconform.inputs.shapes import FAST_PATHS
@@ -20,9 +21,15 @@ from opconform.spec import FP16, FP32, Args, Call, Layout, Op
 from opconform.spec.op import Shapes
 
 _LENGTHS = [1, 2, 7, 16, 17, 33, 64, 65]
-_TALL_GROUPS = own(*[(4, 33, 8, 2, 7)] * 3, *[(6, 65, 16, 2, 17)] * 3)
-_TALL_TILES = own(*[(1, 256, 64, 1, 128)] * 3, *[(2, 192, 128, 1, 64)] * 3)
-"""More queries than keys, once for each kind of mask."""
+_TALL_GROUPS = own(*[(4, 33, 8, 2, 7)] * 3, *[(6, 65, 16, 2, 17)] * 3, *[(2, 19, 64, 1, 2)] * 12)
+"""More queries than keys, with each kind of mask, and the last in each layout too."""
+_TALL_TILES = own(
+    *[(1, 256, 64, 1, 128)] * 3,
+    *[(2, 192, 128, 1, 64)] * 3,
+    (1, 70_001, 2, 1, 3),
+    (1, 600, 16, 1, 300),
+)
+"""Likewise, the first two with each kind of mask."""
 _PADDED_TILES = own(*[(1, 70, 64, 1, 17)] * 3, (1, 70, 128, 1, 17))
 """A tile of queries meets one tile of keys whose padding can displace a NaN. They get one in q with
 no mask, in k, in the mask, and in q with a mask."""
@@ -135,7 +142,8 @@ def _add_masks(op: Op) -> None:
         if may_be_causal(draw):
             return draw.call(mask=hiding, causal=draw.pick(True, False))
         # No other clause has such a call, in which the index of a query's last key is negative.
-        layouts = Layout(edge="start"), Layout(edge="end"), Layout()
+        shifted = misaligned(draw, {arg.name: 1 for arg in op.arrays})
+        layouts = Layout(edge="start"), Layout(edge="end"), Layout(), shifted
         layout, mask = draw.variant(*itertools.product(layouts, (None, ..., hiding)))
         call = _causal(draw, True) if mask is None else draw.call(mask=mask, causal=True)
         return replace(call, layout=replace(layout, alignment=draw.limits.alignment))

@@ -19,6 +19,7 @@ from .kinds import (
     groups,
     half,
     keep,
+    offset,
     only,
     when,
 )
@@ -421,6 +422,32 @@ special(
     "A whole tile of 64 causal queries with no key is not written.",
     UNWRITTEN,
     written=lambda c: (c.query // 64 * 64 + 63 + c.diagonal >= 0) | (not c.raw.causal),
+)
+for kernel, has_mask in (("masked", True), ("unmasked", False)):
+    size(
+        f"{kernel}_zeros_assume_alignment",
+        ATTENTION,
+        f"For the causal queries with no key, the {kernel} kernel for D = 64 stores whole vectors"
+        " of zeros, from the first aligned address on.",
+        UNWRITTEN,
+        **when(
+            lambda c, key=(has_mask, 64): key == (masked(c), c.D) and c.raw.causal,
+            written=lambda c: (c.index >= -offset(c.raw.out, 16) % 4) | (c.diagonal >= 0),
+        ),
+    )
+size(
+    "no_key_grid_too_small",
+    ATTENTION,
+    "The launch that gives 0 to the causal queries with no key reaches only 65,535 of them.",
+    UNWRITTEN,
+    written=lambda c: (c.query < 65_535) | (c.query + c.diagonal >= 0) | (not c.raw.causal),
+)
+size(
+    "no_key_gives_nan_in_many_tiles",
+    ATTENTION,
+    "The kernel for more than 256 queries and keys gives NaN to a causal query with no key.",
+    "no_key_nan",
+    **when(lambda c: c.raw.causal and c.Lq > c.length > 256, y=lambda c: c.quotient),
 )
 special(
     "fp16_accumulator_overflows",
