@@ -83,6 +83,11 @@ def test_a_right_port_passes_whatever_it_prints(run, monkeypatch):
             "print('\\x1b[1;31mlast words', flush=True); os.abort()",
             "SIGABRT; it last printed: last words",
         ),
+        (
+            "print('k.c:9: n > 0 failed', *['/k.so(f+0x1a)[0x7f3c]', '#1 0x7f3c in f ()'] * 3,"
+            " sep='\\n', flush=True); os.abort()",
+            "SIGABRT; it last printed: k.c:9: n > 0 failed\n",
+        ),
         ("os._exit(0)", "exit(0)"),
         ("sys.exit(0)", "SystemExit"),
         ("raise KeyboardInterrupt", "died of SIGINT"),

@@ -1,10 +1,10 @@
 import argparse
-import json
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import peers
 import provenance
@@ -21,8 +21,8 @@ from peers.record import packed, unpacked
 FORMAT_VERSION = 1
 
 
-def _read(path: Path) -> Report:
-    return unpacked(files.read_json(path, "report", FORMAT_VERSION, 2**26))
+def _read(path: Path) -> dict[str, Any]:
+    return files.read_json(path, "report", FORMAT_VERSION, 2**26)
 
 
 def judge(library: Library, ops: Sequence[str], jobs: int, path: Path, folder: Path) -> None:
@@ -36,9 +36,9 @@ def judge(library: Library, ops: Sequence[str], jobs: int, path: Path, folder: P
     run([*command, *(f"--op={op}" for op in ops)], statuses=(0, 1))
     report = Report.read(output)
     results = [replace(result, failure_file=None) for result in report.results]
-    earlier = json.loads(path.read_bytes()) if ops and path.exists() else {}
+    earlier = _read(path) if ops and path.exists() else {}
     if all(earlier.get(key) == stamp[key] for key in ("sources", "versions")):
-        results += [result for result in _read(path).results if result.op not in ops]
+        results += [result for result in unpacked(earlier).results if result.op not in ops]
     record = packed(replace(report, port=library.paths[0], results=results))
     files.write_json(
         path, {"format_version": FORMAT_VERSION, **stamp, "complete": not ops, **record}
@@ -72,7 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             with tempfile.TemporaryDirectory() as folder:
                 if not given.check:
                     judge(library, given.op, given.jobs, path, Path(folder))
-                report, complete = _read(path), json.loads(path.read_bytes())["complete"]
+                record = _read(path)
+                report, complete = unpacked(record), record["complete"]
                 print(f"{library.name}: {counted(report.results)}", flush=True)
                 wrong = list(complaints(library, report, complete, Path(folder)))
         except (NotRunError, UsageError) as error:

@@ -71,11 +71,8 @@ class Peer:
         return UNEXPLAINED in self.causes
 
     def causes_in(self, op: str, dtype: str) -> list[Cause]:
-        return [
-            cause
-            for cause, results in self.causes.items()
-            if any(result.op == op and result.dtypes[:1] == [dtype] for result in results)
-        ]
+        cell = self.run.in_cell(op, dtype)
+        return list(explained(self.findings.causes, cell))
 
     def conventions(self, op: str) -> Sequence[str]:
         return self.run.report.declaration.conventions.get(op, ()) if self.run.report else ()

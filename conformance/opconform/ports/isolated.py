@@ -23,6 +23,8 @@ FLOOD_BYTES = 2**28
 WORKER = "opconform.ports.worker"
 KEPT_OUTPUT = 8000
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_FRAME = re.compile(r"(frame )?#\d+:? .*|\S+\(\S*\) ?\[0x[\da-f]+\]")
+"""A line of a backtrace, as gdb, the sanitizers, PyTorch and glibc print it."""
 
 
 def arguments(source: str, *fds: int) -> list[str]:
@@ -160,4 +162,5 @@ class Isolated:
 def last_words(tail: bytes) -> str:
     text = _COLOUR.sub("", tail.decode(errors="replace"))
     lines = [line.strip() for line in text.splitlines() if line.strip()]
+    lines = [line for line in lines if not _FRAME.fullmatch(line)] or lines
     return f"; it last printed: {' / '.join(lines[-3:])[-400:]}" if lines else ""
