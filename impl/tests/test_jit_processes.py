@@ -55,6 +55,16 @@ def test_a_cpu_with_no_extensions_gives_the_scalar_results():
     assert run(program, NUMBA_CPU_NAME="generic") == "True"
 
 
+def test_softmax_of_a_wide_row_stays_within_its_stack_without_the_optimiser():
+    program = """
+        from refops import jit
+        x = np.zeros((1, 1 << 20), np.float32)
+        jit.softmax.unchecked(x, x)
+        print((x == 2.0**-20).all())
+    """
+    assert run(program, NUMBA_OPT="0", NUMBA_NUM_THREADS="1") == "True"
+
+
 def test_several_python_threads_at_once():
     program = """
         from concurrent.futures import ThreadPoolExecutor

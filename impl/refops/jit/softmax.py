@@ -27,17 +27,18 @@ def _exponential(x: Lanes, kept: Place, top: Lanes) -> Lanes:
 
 
 @inline
-def _from_kept(x: Lanes, kept: Lanes, top: Lanes, inverse: Lanes, logarithm: Lanes) -> Lanes:
-    return kept * inverse
+def _from_kept(x: Lanes, kept: Place, top: Lanes, inverse: Lanes, logarithm: Lanes) -> Lanes:
+    """No other formula may load from `kept`, since a wide row's places lie past its end."""
+    return load(kept[0], kept[1], kept[2]) * inverse
 
 
 @inline
-def _afresh(x: Lanes, kept: Lanes, top: Lanes, inverse: Lanes, logarithm: Lanes) -> Lanes:
+def _afresh(x: Lanes, kept: Place, top: Lanes, inverse: Lanes, logarithm: Lanes) -> Lanes:
     return exp(x - top) * inverse
 
 
 @inline
-def _logarithm(x: Lanes, kept: Lanes, top: Lanes, inverse: Lanes, logarithm: Lanes) -> Lanes:
+def _logarithm(x: Lanes, kept: Place, top: Lanes, inverse: Lanes, logarithm: Lanes) -> Lanes:
     return (x - top) - logarithm
 
 
@@ -66,7 +67,8 @@ def _rows(
             v = load(sums, k, batch.rows - k)
             store(inverses, k, LANES, 1 / v)
             store(logarithms, k, LANES, log(v))
-        write_rows(formula, y, (x, moved(kept, -start)), (tops, inverses, logarithms), (), batch)
+        exponentials = moved(kept, -start), 0
+        write_rows(formula, y, (x, exponentials), (tops, inverses, logarithms), (), batch)
         start = batch.stop
 
 
