@@ -28,12 +28,19 @@ def files_after_compiling(tmp_path, monkeypatch):
     return count
 
 
-@pytest.mark.parametrize(("name", "value"), [("_SOURCES", b"edited"), ("TARGET", ("other CPU",))])
-def test_code_is_reused_until_a_source_or_the_cpu_changes(
-    files_after_compiling, monkeypatch, name, value
+@pytest.mark.parametrize(
+    ("module", "name", "value"),
+    [
+        (cache, "_SOURCES", b"edited"),
+        (cache, "TARGET", ("other CPU",)),
+        (numba.config, "OPT", type(numba.config.OPT)(1)),
+    ],
+)
+def test_code_is_reused_until_a_source_the_cpu_or_the_optimisation_level_changes(
+    files_after_compiling, monkeypatch, module, name, value
 ):
     assert [files_after_compiling(), files_after_compiling()] == [1, 1]
-    monkeypatch.setattr(cache, name, value)
+    monkeypatch.setattr(module, name, value)
     assert files_after_compiling() == 2
 
 

@@ -1,8 +1,9 @@
 """Compiles with Numba's disk cache, under names that keep it from going stale.
 
-Numba keys its cache by the CPU's features but notices edits only in the compiled function's own
-file. So every name holds a digest of all the sources. It holds the specialisation too, which
-gives each its own files and keeps processes that compile at once out of each other's way.
+Numba keys its cache by the CPU's features but not by the optimisation level, and notices edits only
+in the compiled function's own file. So every name holds a digest of that level and all the sources.
+It holds the specialisation too, which gives each its own files and keeps processes that compile at
+once out of each other's way.
 
 The cache only saves time: a file that is damaged, or cannot be written, costs a compilation.
 """
@@ -61,7 +62,8 @@ def compile_function(
         [getattr(cell.cell_contents, name, None) for name in ("__module__", "__qualname__")]
         for cell in cells
     ]
-    digest = hashlib.sha256(_SOURCES + repr((TARGET, names, signature)).encode()).hexdigest()
+    key = TARGET, numba.config.OPT, names, signature
+    digest = hashlib.sha256(_SOURCES + repr(key).encode()).hexdigest()
     named = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     named.__qualname__ = f"{function.__name__}_{digest[:20]}"
     if c_function:
