@@ -5,10 +5,9 @@ from typing import Any
 
 from refops.dtypes import Matrix, Vector
 from refops.jit.cache import inline
-from refops.jit.formats import LANES
-from refops.jit.rms_norm import inverse_rms, scaled_with_options
+from refops.jit.rms_norm import invert, scaled_with_options
 from refops.jit.rows import RowKernel, batch_at, reduce_rows, write_rows
-from refops.jit.simd import Lanes, Memory, Place, load, scratch, store
+from refops.jit.simd import Lanes, Memory, Place, scratch, store
 from refops.jit.sweep import Formula
 
 
@@ -57,8 +56,7 @@ def _rows(
         inputs = residual, x
         if not reduce_rows(0, operator.iadd, 0, _squared_sum, inputs, (), batch, batch.ahead, rs):
             return
-        for k in range(0, batch.rows, LANES):
-            store(rs, k, LANES, inverse_rms(load(rs, k, batch.rows - k), width, eps))
+        invert(rs, batch.rows, width, eps)
         write_rows(formula, y, (x, residual, (residual, 0)), (rs,), vectors, batch)
         start = batch.stop
 

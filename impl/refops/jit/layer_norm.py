@@ -5,7 +5,7 @@ import operator
 from refops.dtypes import Matrix, Vector
 from refops.jit.cache import inline
 from refops.jit.formats import LANES
-from refops.jit.rms_norm import inverse_rms
+from refops.jit.rms_norm import invert
 from refops.jit.rows import RowKernel, batch_at, reduce_rows, write_rows
 from refops.jit.simd import Lanes, Memory, load, scratch, store
 from refops.jit.sweep import Formula, itself
@@ -47,8 +47,7 @@ def _rows(
             1, operator.iadd, 0, _squared_deviation, (x,), (means,), batch, ahead, rs
         ):
             return
-        for k in range(0, batch.rows, LANES):
-            store(rs, k, LANES, inverse_rms(load(rs, k, batch.rows - k), width, eps))
+        invert(rs, batch.rows, width, eps)
         write_rows(formula, y, (x,), (means, rs), (gamma, beta), batch)
         start = batch.stop
 

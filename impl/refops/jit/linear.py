@@ -110,8 +110,6 @@ def linear(x: Matrix, weight: Matrix, bias: Vector | None, y: Matrix) -> None:
     bias = np.empty(0, x.dtype) if bias is None else bias
     unit = _GRAIN // WORK * k * min(max(m, FEW), _ROWS)
     size = -(-m // _ROWS) * -(-n // _GRAIN) * unit
-    key, kernel = (
-        (x.dtype, weight.dtype, bias.dtype, y.dtype),
-        _PREFILL if m > DECODING else _DECODE,
-    )
+    key = x.dtype, weight.dtype, bias.dtype, y.dtype
+    kernel = _PREFILL if m > DECODING else _DECODE
     kernel.run(key, unit, size, unit, y, x, weight, bias, m, k, n)

@@ -40,7 +40,7 @@ _COLUMNS_AT_ONCE = 128  # the fewest for a thread, so that it reads several whol
 
 
 @inline
-def inverse_rms(squares: Lanes, width: int, eps: float) -> Lanes:
+def _inverse_rms(squares: Lanes, width: int, eps: float) -> Lanes:
     return 1 / sqrt(squares / width + eps)
 
 
@@ -68,10 +68,19 @@ def _square(x: Lanes) -> Lanes:
 
 
 @inline
-def _invert(block: Memory, count: int, width: int, eps: float, inv_rms: Memory, at: int) -> None:
-    """Turns the sums of squares in `block` into r, and keeps a copy in inv_rms from `at` on."""
+def invert(block: Memory, count: int, width: int, eps: float) -> None:
+    """Turns the sums of squares in `block` into r."""
     for k in range(0, count, LANES):
-        r = inverse_rms(load(block, k, count - k), width, eps)
+        store(block, k, LANES, _inverse_rms(load(block, k, count - k), width, eps))
+
+
+@inline
+def _invert_and_save(
+    block: Memory, count: int, width: int, eps: float, inv_rms: Memory, at: int
+) -> None:
+    """Also keeps r in inv_rms from `at` on. A second loop for that would slow short columns."""
+    for k in range(0, count, LANES):
+        r = _inverse_rms(load(block, k, count - k), width, eps)
         store(block, k, LANES, r)
         if address(inv_rms, 0):
             store(inv_rms, at + k, count - k, r)
@@ -96,7 +105,7 @@ def _rows(
         batch = batch_at(start, stop, size, notes, width, y, x)
         if not reduce_rows(0, operator.iadd, 0, _square, (x,), (), batch, 0, rs):
             return
-        _invert(rs, batch.rows, width, eps, inv_rms, start // width)
+        _invert_and_save(rs, batch.rows, width, eps, inv_rms, start // width)
         write_rows(formula, y, (x,), (rs,), vectors, batch)
         start = batch.stop
 
@@ -135,7 +144,7 @@ def _slabs(
             sums += v * v
         for row in range(rows):
             squares += permute(sums, column_of_lane + row * stride)
-        r = inverse_rms(squares, inner, eps)
+        r = _inverse_rms(squares, inner, eps)
         if address(inv_rms, 0):
             store(inv_rms, outer * stride, stride, r)
         for i in range(0, inner, rows):
@@ -174,7 +183,7 @@ def _columns(
                     v = load(x, first + i * stride + j, count - j)
                     sums += v * v
                 store(block, j, LANES, sums)
-        _invert(block, count, inner, eps, inv_rms, column)
+        _invert_and_save(block, count, inner, eps, inv_rms, column)
         for i in range(inner):
             vectors = block, element(scale, i), element(bias, i)
             sweep(formula, y, (x,), vectors, first + i * stride, 0, count, ahead)
@@ -214,7 +223,8 @@ def _backward_rows(
 
     `shared` has a count of the elements done, and then each part's row. A SMALL call needs none.
     """
-    sums, top, pitch, left = _row_on_stack(x), 0, _pitch(width), size - (stop - start)
+    sums, top, pitch = _row_on_stack(x), 0, _pitch(width)
+    others = size - (stop - start)  # the elements of the other parts
     if address(shared, 0):
         sums, top = shared, LANES + lanes_to_boundary(shared, 0)
     else:
@@ -247,14 +257,14 @@ def _backward_rows(
         fold_lanes(operator.iadd, rs, rows)
         fold_lanes(operator.iadd, cs, rows)
         for k in range(0, rows, LANES):
-            r = inverse_rms(load(rs, k, rows - k), width, eps)
+            r = _inverse_rms(load(rs, k, rows - k), width, eps)
             store(rs, k, LANES, r)
             store(cs, k, LANES, r * r * load(cs, k, rows - k) / width)
         for k in range(rows):
             operands = gamma, element(rs, k), element(cs, k), (sums, own)
             sweep(formula, dx, (x, dy), operands, start + k * width, 0, width, ahead)
         start += rows * width
-    if not left or atomic_add(words_at(address(shared, 0)), 0, size - left) == left:
+    if not others or atomic_add(words_at(address(shared, 0)), 0, size - others) == others:
         for j in range(0, width, LANES):
             v = load(dgamma, j, width - j)
             for part in range(-(-size // step)):

@@ -58,8 +58,10 @@ def batch_at(
 ) -> Batch:
     columns = min(stop - start, width)
     rows = max(1, min(min(stop - start, BATCH) // width, _MOST_ROWS))
-    ahead, first_column = look_ahead(y, x, size, rows * width), start if address(notes, 0) else 0
-    stop, to_next = start + rows * columns, rows * width if width < FAR else 0
+    ahead = look_ahead(y, x, size, rows * width)
+    first_column = start if address(notes, 0) else 0
+    stop = start + rows * columns
+    to_next = rows * width if width < FAR else 0
     return Batch(start, stop, rows, columns, first_column, width, ahead, to_next, notes)
 
 
