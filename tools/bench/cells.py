@@ -117,7 +117,8 @@ class Cell:
 
     def port_arguments(self, arguments: Arguments) -> list[Any]:
         """The arguments as a kernel port takes them."""
-        return [*arguments.values(), *[FP32] * (self.op == "rms_norm_strided")]
+        compute = [FP32] if self.op == "rms_norm_strided" else []
+        return [*arguments.values(), *compute]
 
     def causal_mask(self, folded: bool) -> Array | None:
         """What to add to attention's scores, for a peer whose `causal` starts at the top left.

@@ -31,20 +31,14 @@ def summarise(
 ) -> list[dict[str, Any]]:
     """One entry per target. `value` and `met` are None where nothing was measured."""
 
-    def of_cells(key: str, op: str = "", shape: str = "") -> dict[str, float]:
-        return {
-            label(cell): cell[key]
-            for cell in cells
-            if cell[key] and cell["op"] in GROUPS["basic"]
-            if cell["op"].startswith(op) and shape in ("", cell["shape_name"])
-        }
-
     def of_probes(key: str, unit: float = 1) -> dict[str, float]:
         return {op: probe[key] / unit for op, probe in probes.items()}
 
-    speedups, shares = of_cells("speedup"), of_cells("ceiling_share", shape="large")
+    speedups = figures(cells, GROUPS["basic"])
+    large = [cell for cell in cells if cell["shape_name"] == "large"]
+    shares = figures(large, GROUPS["basic"], "ceiling_share")
     if device == "cuda":
-        backward = of_cells("speedup", "rms_norm_backward")
+        backward = figures(cells, ["rms_norm_backward"])
         return [
             target("Basic ops, worst large cell", min, shares, 0.9, "of the ceiling"),
             target("Basic ops, worst cell", min, speedups, 1, "×"),
@@ -52,7 +46,7 @@ def summarise(
             *by_group(cells),
             target("Host synchronisations in an op", max, of_probes("synchronises"), 0, ""),
         ]
-    rms_norm = of_cells("speedup", "rms_norm")
+    rms_norm = figures(cells, [op for op in GROUPS["basic"] if op.startswith("rms_norm")])
     rows = of_probes("extra_bytes", 4 * WIDTH * threads)
     held = by_group([without(unheld, cell) for cell in cells]) if unheld else []
     return [
@@ -70,25 +64,25 @@ def summarise(
     ]
 
 
+def figures(cells: Iterable[Entry], ops: Collection[str], key: str = "speedup") -> dict[str, float]:
+    """By label, for each cell of these ops in which `key` was measured."""
+    return {label(cell): cell[key] for cell in cells if cell[key] and cell["op"] in ops}
+
+
 def by_group(cells: Sequence[Entry]) -> list[dict[str, Any]]:
-    def speedups(group: str, keep: Callable[[Entry], bool] = lambda _: True) -> dict[str, float]:
-        timed = (cell for cell in cells if cell["speedup"] and cell["op"] in GROUPS[group])
-        return {label(cell): cell["speedup"] for cell in timed if keep(cell)}
-
-    def many_rows(cell: Entry) -> bool:
-        """One row mostly times the call, which flatters us."""
-        return bool(cell["shape"][0] > 1)
-
     def decodes_in_16_bits(cell: Entry) -> bool:
         tokens = cell["shape"][0 if cell["op"] == "linear" else 1]
         return bool(tokens <= 4 and cell["dtype"] != "fp32")
 
-    basic, rows = speedups("basic", many_rows), speedups("rows", many_rows)
-    products, decoding = speedups("products"), speedups("products", decodes_in_16_bits)
+    # One row mostly times the call, which flatters us.
+    many_rows = [cell for cell in cells if cell["shape"][0] > 1]
+    basic, rows = figures(many_rows, GROUPS["basic"]), figures(many_rows, GROUPS["rows"])
+    products = figures(cells, PRODUCTS)
+    decoding = figures(filter(decodes_in_16_bits, cells), PRODUCTS)
     return [
         target("Basic ops without one row, geometric mean", geometric_mean, basic, 2, "×"),
         target("Row ops without one row, geometric mean", geometric_mean, rows, 2, "×"),
-        target("Row ops, worst cell", min, speedups("rows"), 0.95, "×"),
+        target("Row ops, worst cell", min, figures(cells, GROUPS["rows"]), 0.95, "×"),
         target("Products, geometric mean", geometric_mean, products, 1, "×"),
         target("Products, worst cell", min, products, 0.6, "×"),
         target("Products, 16-bit decoding, geometric mean", geometric_mean, decoding, 2, "×"),

@@ -18,7 +18,8 @@ from bench.contenders import Bound, Ways, spellings
 from provenance import cores
 
 EPS = f"epsilon = {SCALARS['eps']:.17e}"
-R = "xx = Mul(x, x)  ms = ReduceMean(xx, axis1)  v = Add(ms, eps)  s = Sqrt(v)  r = Reciprocal(s)"
+INVERSE_RMS = """xx = Mul(x, x)  ms = ReduceMean(xx, axis1)
+    v = Add(ms, eps)  s = Sqrt(v)  r = Reciprocal(s)"""
 # SimplifiedLayerNormalization is ONNX Runtime's own RMSNorm, which has BF16 and can return r.
 FUSED = f"SimplifiedLayerNormalization <{EPS}>"
 SCALE = f"scale = {SCALARS['scale']}"
@@ -43,7 +44,7 @@ GRAPHS = {
     "modulate": "g = Add(scale, one)  p = Mul(x, g)  y_out = Add(p, shift)",
     "broadcast_mul": "y_out = Mul(x, v)",
     "rms_norm_forward": f"y_out = {FUSED} (x, gamma)",
-    "rms_norm_backward": f"""{R}  n = Mul(x, r)  terms = Mul(dy, n)
+    "rms_norm_backward": f"""{INVERSE_RMS}  n = Mul(x, r)  terms = Mul(dy, n)
         step = ReduceSum <keepdims = 0> (terms, axis0)  dgamma_out = Add(dgamma, step)
         w = Mul(terms, gamma)  mean = ReduceMean(w, axis1)  along = Mul(n, mean)
         g = Mul(dy, gamma)  across = Sub(g, along)  dx_out = Mul(across, r)""",
@@ -53,7 +54,7 @@ GRAPHS = {
     "rms_norm_strided__fused": f"""rows = Transpose <perm = [0, 2, 1]> (x)
         n, r = {FUSED} (rows, scale)  shifted = Add(n, bias)
         y_out = Transpose <perm = [0, 2, 1]> (shifted)  inv_rms_out = Squeeze(r, axis2)""",
-    "rms_norm_strided__formula": f"""{R}  n = Mul(x, r)
+    "rms_norm_strided__formula": f"""{INVERSE_RMS}  n = Mul(x, r)
         g = Unsqueeze(scale, axis1)  p = Mul(n, g)
         c = Unsqueeze(bias, axis1)  y_out = Add(p, c)  inv_rms_out = Squeeze(r, axis1)""",
     "softmax": "y_out = Softmax(x)",

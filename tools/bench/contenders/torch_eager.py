@@ -50,7 +50,8 @@ def to_numpy(tensor: Tensor) -> Array:
 def bind(cell: Cell, function: Any, arguments: Arguments) -> Bound:
     tensors = to_torch(cell, arguments)
     run = partial(function, *tensors.values())
-    if function.__annotations__.get("return") is None:
+    returns_outputs = function.__annotations__.get("return") is not None
+    if not returns_outputs:
         return Bound(run, lambda name: to_numpy(tensors[name]))
     # Checked on a copy, since a further call would update an array in place twice.
     copied = {name: tensors[name].clone() for name in cell.outputs}
@@ -89,9 +90,8 @@ def attend(
 
 def bind_attention(cell: Cell, function: Any, folded: bool, arguments: Arguments) -> Bound:
     """The mask is made beforehand. Without a batch axis PyTorch would not use its fused kernels."""
-    q, k, v, mask, scale, _, y = to_torch(
-        cell, arguments | {"mask": cell.causal_mask(folded)}
-    ).values()
+    masked = arguments | {"mask": cell.causal_mask(folded)}
+    q, k, v, mask, scale, _, y = to_torch(cell, masked).values()
     causal = mask is None and q.shape[1] > 1
     q = q.view(len(k), -1, q.shape[2]) if folded else q
     run = partial(function, q[None], k[None], v[None], mask, scale, causal)
