@@ -34,6 +34,7 @@ def describe(error: BaseException) -> str:
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if frame.filename[0] != "<" and not _is_ours(Path(frame.filename))
+        if not frame.filename.endswith("_ufunc_config.py")  # np.errstate as a decorator
     ]
     own = [frame for frame in outside if frame.filename == outside[0].filename]
     text = text.removeprefix("opconform.errors.UsageError: ")

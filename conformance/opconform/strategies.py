@@ -86,7 +86,9 @@ def calls(
             return call.having(**{name: draw(name, each) for name, each in given.items()})
 
     drawn = replace(chosen, generate=generate)
-    return clause_calls.calls(drawn, dtypes, Limits.parse(limits or {}), _bits(max_elements), None)
+    return clause_calls.calls(
+        drawn, dtypes, Limits.parse(limits or {}, op), _bits(max_elements), None
+    )
 
 
 def shapes(
@@ -94,7 +96,8 @@ def shapes(
 ) -> st.SearchStrategy[Shape]:
     """The op's sizes, in the order of `op.axes`. Only `limits` and `relate` can take their product
     past `max_elements`."""
-    return clause_calls.shapes_of(find_op(op), Limits.parse(limits or {}), _bits(max_elements))
+    op = find_op(op)
+    return clause_calls.shapes_of(op, Limits.parse(limits or {}, op), _bits(max_elements))
 
 
 @st.composite

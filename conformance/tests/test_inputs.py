@@ -197,6 +197,16 @@ def test_a_calls_arrays_agree_on_their_sizes_whatever_the_limits(op, size):
                     assert call[arg.name].shape == tuple(map(call.sizes.get, arg.axes)), clause.id
 
 
+@pytest.mark.parametrize("op", [op for op in OPS.values() if "nan" in op.clauses], ids=str)
+def test_every_call_about_nan_has_one(op):
+    for seed in range(8 if op.name == "rms_norm_vector" else 1):  # whose long rows are thinned
+        prop = Property(op.clauses["nan"], op.dtypes[0], seed=seed)
+        for case in prop.listed:
+            call = prop.call(case)
+            given = (call[arg.name] for arg in op.operands)
+            assert any(np.isnan(each).any() for each in given if each is not None), (seed, case)
+
+
 def test_a_seed_gives_one_run_and_another_seed_another():
     def run(seed):
         return [call["y"].tobytes() for call in calls(CLAUSES["clamp.formula"], (FP32,), seed=seed)]

@@ -8,7 +8,7 @@ import pytest
 from evidence.vectors import caught_by
 from native import build
 from opconform import assert_conforms
-from opconform.errors import UsageError
+from opconform.errors import NotJudged, UsageError
 from opconform.explain.explainer import Explainer
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Selection
@@ -32,6 +32,8 @@ DTYPE = {
     "quantize": "fp32",
     "dequantize": "e4m3",
     "cross_attention": "fp32",
+    "weight_gradient": "bf16",
+    "integer_matmul": "int8",
 }
 VALUES = ("formula", "range", "nan", "infinity", "subnormals", "final_rounding", "empty")
 
@@ -146,7 +148,23 @@ def halved(array):
     return array.astype("f2")
 
 
+def unless_uniform(change):
+    return lambda array: change(array) if array.size > 8 and len(np.unique(array)) == 1 else array
+
+
+def summed_in_fp32(a, b, c):
+    c[...] = a.astype(f32) @ b.astype(f32).T
+
+
+def loses_the_last_of_many(dy, x, dw):
+    end = -1 if len(x) > 8192 and len(x) % 256 else None
+    own_numpy.weight_gradient(dy[:end], x[:end], dw)
+
+
 FAULTS = [
+    ("integer_matmul", "regular_integers", summed_in_fp32),
+    ("masked_fill", "regular_integers", changing("masked_fill", mask=unless_uniform(np.ones_like))),
+    ("embedding", "regular_integers", changing("embedding", ids=unless_uniform(np.zeros_like))),
     ("cross_entropy", "range", unshifted),
     ("cross_entropy", "formula", whole_vectors),
     ("cross_entropy", "infinity", lambda *args: online(*args, guarded=False)),
@@ -177,6 +195,23 @@ def test_a_wrong_kernel_fails_and_its_shrunk_input_can_be_replayed(op, clause, k
         assert violation_in(call, port.call(call)).kind == "value"
     with Port.in_process(own_numpy) as port:
         assert violation_in(call, port.call(call)) is None
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_a_term_that_is_lost_from_a_sum_over_any_axis_shows(dtype):
+    with port_of("weight_gradient", loses_the_last_of_many) as port:
+        assert not_passed(verdicts(port, "weight_gradient", dtype, ["sparse_sums"]))
+
+
+def test_a_sum_of_integers_is_exact_and_one_that_overflows_is_not_judged():
+    op, a = OPS["integer_matmul"], np.full((1, 2049), 127, np.int8)
+    right = np.array([[2049 * 127**2]], np.int32)
+    assert_conforms(op, (a, a), right)
+    with pytest.raises(AssertionError, match="33048321"):
+        assert_conforms(op, (a, a), right - 1)
+    long = np.full((1, 2**18), -128, np.int8)
+    with pytest.raises(NotJudged):
+        assert_conforms(op, (long, long), right)
 
 
 @pytest.mark.parametrize("op", ["matmul", "column"])

@@ -147,6 +147,8 @@ CLAUSE = '\n@op.clause()\ndef mine(draw):\n    """Mine."""\n    '
 SLIPS = [
     ('amax(logits, "V")', 'amax(logits, "D")', "amax is over 'D', but its operand has"),
     ('indexes="V"', 'indexes="W"', "has the axis 'W'"),
+    ('indexes="V"', 'indexes="rows"', "target is an index, so it needs indexes='V'"),
+    ("    ],\n", "    ], dtypes=((__import__('opconform').spec.INT8,),)\n", "format: typed=INT8"),
     ('("rows",), typed', '("rows"), typed', "needs a tuple of names"),
     ('("rows",), typed', '("batch",), typed', "has the axis rows, which it lacks"),
     ('"out"', '"output"', "has the role 'output'"),

@@ -40,6 +40,12 @@ def test_calls_of_an_op_that_no_spec_loaded_suit_assert_conforms(call):
 
 
 @quick
+@given(shapes(cross_entropy, limits={"cross_entropy.rows": [4, 8]}))
+def test_limits_may_name_an_op_that_no_spec_loaded(shape):
+    assert shape[0] in (4, 8)
+
+
+@quick
 @given(calls("clamp", FP16, clause="nan", values={"lo": -1, "hi": strategies.one_of(2, 3)}))
 def test_calls_hold_the_clauses_values_and_the_users(call):
     assert np.isnan(call["y"]).any()

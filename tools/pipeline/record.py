@@ -17,7 +17,10 @@ SUMMARY = provenance.ROOT / "docs/coverage-summary.md"
 GPU_RESULTS = plan.results("cuda")
 KEPT = [
     *(REPORTS / f"peers/{key}.json" for key in LIBRARIES),
-    *(REPORTS / f"{name}.json" for name in ("evidence", "mutation", "suite-speed")),
+    *(
+        REPORTS / f"{name}.json"
+        for name in ("evidence", "mutation", "suite-speed", "suite-coverage")
+    ),
     *(REPORTS / f"{name}.json" for name in ("verify", "bench", "bench-avx2", "bench-cuda")),
 ]
 

@@ -38,9 +38,9 @@ def test_a_faulty_port_fails_and_keeps_its_diagnosis(fault):
     assert failure.diagnosis or not pin.get("diagnosis"), f"it had {pin}"
 
 
-def test_every_pin_is_of_a_fault_in_the_catalogue():
-    assert faults.PINS
-    assert set(faults.PINS) <= {fault.name for fault in FAULTS}
+def test_every_fault_has_a_pin():
+    """`python -m evidence --faults NAME --legal-seeds 0 --no-thorough` adds one."""
+    assert set(faults.PINS) == {fault.name for fault in FAULTS}
 
 
 @pytest.mark.no_cover

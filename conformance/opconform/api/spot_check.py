@@ -127,7 +127,8 @@ def _format(name: str, dtype: np.dtype[Any]) -> Format:
 
 
 def _dtypes(op: Op, given: Args, found: Args) -> Dtypes:
-    formats: dict[Any, Format] = {}
+    used = {arg.typed for arg in op.args}
+    formats: dict[Any, Format] = {n: fmt for n, fmt in enumerate(op.dtypes[0]) if n not in used}
     for name, value in (*given.items(), *found.items()):
         if value is not None and isinstance(op.arg[name].typed, int):
             fmt = value if isinstance(value, Format) else _format(name, value.dtype)

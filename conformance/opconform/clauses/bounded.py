@@ -99,6 +99,36 @@ def cancelling(terms: Array) -> Array:
     return np.where(np.abs(terms) > 2**-10, -terms, 1)
 
 
+def _add_sparse(op: Op) -> None:
+    thinnable = [arg for arg in op.inputs if not (arg.positive or arg.indexes)]
+    summed = {
+        axis: names[0]
+        for axis in op.axes
+        if axis in op.summed_axes and (names := [a.name for a in thinnable if axis in a.axes])
+    }
+
+    def sparse(draw: Draw, axis: str) -> Call:
+        name, count = summed[axis], min(draw.variant(200, 0, 30), draw.sizes[axis] // 4)
+        return draw.call(**{name: draw.thinned(name, draw(name), count, axis)})
+
+    if op.width in summed:
+
+        @op.clause(shapes=shapes.widths, large_shapes=shapes.wide_rows)
+        def sparse_rows(draw: Draw) -> Call:
+            """Every element of a row counts in its sums, wherever it lies."""
+            return sparse(draw, op.width)
+
+    if others := [axis for axis in summed if axis != op.width]:
+
+        @op.clause(
+            f"Every term counts in a sum over {' or '.join(others)}, wherever it lies.",
+            shapes=shapes.along(others, shapes.widths),
+            large_shapes=shapes.along(others, shapes.wide_rows),
+        )
+        def sparse_sums(draw: Draw) -> Call:
+            return sparse(draw, max(others, key=draw.full_sizes.__getitem__))
+
+
 def add(op: Op) -> None:
     floats = [arg for arg in op.operands if arg.is_float]
     if op.exact or not floats:
@@ -107,15 +137,7 @@ def add(op: Op) -> None:
     tiny = {arg.name: TINY for arg in floats if arg.axes and arg.domain[0] <= TINY[0]}
     add_subnormals(op, [tiny, *({name: TINY} for name in tiny)])
 
-    if op.width in op.summed_axes:
-        summed = next(arg.name for arg in op.inputs if op.width in arg.axes)
-
-        @op.clause(shapes=shapes.widths, large_shapes=shapes.wide_rows)
-        def sparse_rows(draw: Draw) -> Call:
-            """Every element of a row counts in its sums, wherever it lies."""
-            count = min(draw.variant(200, 0, 30), draw.width // 4)
-            return draw.call(**{summed: draw.thinned(summed, draw(summed), count)})
-
+    _add_sparse(op)
     if not any(term.step in _NEVER_EXACT for term in op.steps):
 
         @op.clause(large_shapes=shapes.fast_paths, large_shape_variants=4)

@@ -1,9 +1,11 @@
 """The clauses that every op starts with."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
+from opconform.inputs import shapes
 from opconform.inputs.draw import Draw
 from opconform.numerics.formats import wide
 from opconform.spec import Call, Op
@@ -25,6 +27,25 @@ def add(op: Op) -> None:
         order, get the same result as any others."""
         chosen = draw.variant(names, *([name] for name in names), names[1:])
         return draw.call(**{name: _regular(draw, name) for name in chosen})
+
+    if integers := [arg.name for arg in op.inputs if not arg.is_float]:
+        _add_regular_integers(op, integers)
+
+
+def _add_regular_integers(op: Op, names: list[str]) -> None:
+    kinds = [np.min, np.max, lambda v: v.flat[0], np.sort, lambda v: np.sort(v)[..., ::-1]]
+    chosen = dict.fromkeys([tuple(names), *((name,) for name in names)])
+    variants = list(itertools.product(chosen, kinds))
+    # The folds come round every 9 cases, so each meets each variant if 3 does not divide those.
+    variants += variants[:1] * (len(variants) % 3 == 0)
+    count = 9 * len(variants)
+
+    @op.clause(shapes=shapes.listed(*[(36, 24)] * count, *[(1, 4099)] * count))
+    def regular_integers(draw: Draw) -> Call:
+        """Masks, indices and other integers that are all equal, all at one end or in order get the
+        same result as any others."""
+        changed, kind = draw.variant(*variants)
+        return draw.call(**{name: kind(draw(name)) for name in changed})
 
 
 def _regular(draw: Draw, name: str) -> Any:

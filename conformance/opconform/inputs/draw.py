@@ -118,7 +118,9 @@ class Draw(Choices):
         args = {arg.name: self(arg.name, given.get(arg.name, ...)) for arg in op.args}
         if op.width in op.summed_axes and self.full_sizes[op.width] > MOST_TERMS:
             for arg in (arg for arg in op.inputs if arg.axes == op.args[0].axes and arg.is_float):
-                args[arg.name] = self.thinned(arg.name, args[arg.name], 2000)  # for the bound
+                dense = args[arg.name]
+                sparse = self.thinned(arg.name, dense, 2000)  # for the bound
+                args[arg.name] = values.blend(np.isfinite(dense), sparse, dense)
         # Cancellation can make a subnormal FP16 result from any inputs of a bounded op.
         return Call(op, self.dtypes, args, rules=Rules(flush=not op.exact), repeats=self.repeats)
 

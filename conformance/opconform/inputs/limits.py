@@ -82,7 +82,8 @@ class Limits:
     """By op and axis, as in `attention.D`. One for an op's width replaces the general limits."""
 
     @classmethod
-    def parse(cls, declared: object) -> "Limits":
+    def parse(cls, declared: object, own: Op | None = None) -> "Limits":
+        """`own` is an op that they may name, though no `--spec` has loaded it."""
         if not isinstance(declared, Mapping):
             raise UsageError(f"LIMITS must be a dict with any of the keys {_KEYS}")
         general, sizes = {}, {}
@@ -90,7 +91,7 @@ class Limits:
             if key in GENERAL:
                 general[key] = _positive(key, value)
             else:
-                name = _size_named(key)
+                name = _size_named(key, own)
                 sizes[name] = Size.parse(name, value)
         limits = cls(**general, sizes=sizes)
         if MOST_ALIGNMENT % limits.alignment:
@@ -129,10 +130,11 @@ class Limits:
 _ANY = Size()
 
 
-def _size_named(key: object) -> str:
+def _size_named(key: object, own: Op | None) -> str:
     name, dot, axis = str(key).partition(".")
     if not dot:
         raise UsageError(f"LIMITS has the key {key!r}; the keys are {_KEYS}")
-    if axis not in (op := find_op(name)).axes:
+    op = own if own and own.name == name.lower() else find_op(name)
+    if axis not in op.axes:
         raise UsageError(f"LIMITS has the key {key!r}; the sizes of {op} are {', '.join(op.axes)}")
     return f"{op.name}.{axis}"

@@ -26,6 +26,15 @@ def joined(*sets: Shapes) -> Shapes:
     return lambda op, dtypes: [shape for shapes in sets for shape in shapes(op, dtypes)]
 
 
+def along(axes: Sequence[str], of: Shapes) -> Shapes:
+    """Each width as the length of each of these axes. The other axes are short."""
+    return lambda op, dtypes: [
+        Own(width if axis == long else min(rows, 2) for axis in op.axes)
+        for long in axes
+        for rows, width in of(op, dtypes)
+    ]
+
+
 def around_powers(first: int, last: int) -> list[int]:
     return [2**power + step for power in range(first, last + 1) for step in (-1, 0, 1)]
 

@@ -13,8 +13,8 @@ from opconform.judging.domain import Domain
 from opconform.numerics.blocks import BLOCK, Index, blocks
 from opconform.numerics.bounds import Bounded, Bounds
 from opconform.numerics.double_double import DoubleDouble, each_part, leading
-from opconform.numerics.evaluation import Evaluation, Plain
-from opconform.numerics.formats import FP32, FP64, Array, Format, bits_of, wide
+from opconform.numerics.evaluation import INTEGERS, Evaluation, Plain
+from opconform.numerics.formats import FORMAT_OF, FP32, FP64, Array, Format, bits_of, wide
 from opconform.numerics.formula import Term
 from opconform.numerics.intervals import FLOOR, SLACK, Block, joined, rounded
 from opconform.numerics.ranges import RangeBounds
@@ -76,7 +76,8 @@ def compare(
                 bits = call[source][index]
                 yield name, Block(index, output[index], wide(bits), source=bits)
             continue
-        evaluation = _evaluation(call, detail)
+        whole = term.integer and call.op.shortcuts and not FORMAT_OF[output.dtype].precision
+        evaluation = call.evaluation(INTEGERS) if whole else _evaluation(call, detail)
         lay_out = partial(evaluation.output_layout, axes=axes)
         for index, found in evaluation.blocks(term, axes, partial(wanted, name)):
             if term.step == "exactly" and isinstance(found, Bounded):
@@ -86,7 +87,8 @@ def compare(
                 value, unjudged = each_part(lay_out, found.value), lay_out(found.unjudged)
                 error = lay_out(_error(call, found, call.op.arg[name].format(call.dtypes)))
             else:
-                value, error, unjudged = wide(lay_out(found)), None, False
+                value, error = wide(lay_out(found)), None
+                unjudged = whole and value != lay_out(found).astype(output.dtype)  # it overflows
             if detail == "everything" and (left_open := call.op.left_open_where(call)) is not None:
                 unjudged = np.broadcast_to(left_open, output.shape)[index] | unjudged
             yield name, Block(index, output[index], value, error, unjudged, None, call.rules.flush)

@@ -169,7 +169,8 @@ class Evaluation:
         if not term.operands:
             return self._leaf(term, block, arithmetic)
         if step in REDUCTIONS:
-            return self._reduction(term, block, memo)
+            reduced = self._reduction(term, block, memo, arithmetic)
+            return np.asarray(reduced, np.int64) if term.integer else reduced
         evaluate = self._at if term.integer else self._real
         if step == "exactly":
             in_fp32 = Evaluation(Plain(np.float32), self.arguments, self._sizes, self.counts)
@@ -218,7 +219,7 @@ class Evaluation:
             return block, memo
         return (*block[:axis], to, *block[axis + 1 :]), {}
 
-    def _reduction(self, term: Term, block: Index, memo: _Memo) -> Any:
+    def _reduction(self, term: Term, block: Index, memo: _Memo, arithmetic: Any) -> Any:
         axis = self.axes.index(term.detail)
 
         def over(chunk: slice) -> Any:
@@ -227,7 +228,7 @@ class Evaluation:
             counts = self.counts.get(term.detail)
             if counts is not None:
                 counts = self._aligned(wide(counts[chunk]), (term.detail,))
-            return getattr(self.arithmetic, term.step)(*operands, Along(axis, counts), term)
+            return getattr(arithmetic, term.step)(*operands, Along(axis, counts), term)
 
         if memo is self._memo:
             return over(self._whole[axis])
@@ -241,7 +242,7 @@ class Evaluation:
         # Each block of a long row needs the same sum, which is small beside the row.
         key = (term, *(kept[name] for name in self.axes if name in term.axes))
         if key not in self._long_reductions:
-            join = self.arithmetic.maximum if term.step == "amax" else self.arithmetic.add
+            join = arithmetic.maximum if term.step == "amax" else arithmetic.add
             joined = functools.reduce(join, map(over, parts))
             if term.step == "dot":
                 return joined

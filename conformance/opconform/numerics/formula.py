@@ -14,6 +14,9 @@ from opconform.numerics.formats import Format
 Operand: TypeAlias = "Term | float"
 
 REDUCTIONS = ("total", "dot", "amax")
+_KEEP_INTEGERS = {*REDUCTIONS, "take", "where", "add", "subtract", "shift", "multiply", "negate"}
+_KEEP_INTEGERS |= {"absolute", "maximum", "minimum", "equal", "greater", "greater_equal"}
+_KEEP_INTEGERS |= {"less", "less_equal"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -129,6 +132,19 @@ def steps(terms: Iterable[Term]) -> Iterator[Term]:
         elif operand not in seen:
             seen.add(operand)
             stack.append((operand, iter(operand.operands)))
+
+
+def in_integers(output: Term) -> Term:
+    """An integer output's term. If it is made of integers alone, its sums are integers too. On the
+    way to a float they are not, since a kernel may then convert their terms first."""
+    made: dict[Term, Term] = {}
+    for term in steps([output]):
+        if not (term.integer or term.step in _KEEP_INTEGERS):
+            return output
+        made[term] = replace(
+            term, operands=tuple(map(made.__getitem__, term.operands)), integer=True
+        )
+    return made[output]
 
 
 def _step(step: str, *operands: Operand, **fields: Any) -> Term:

@@ -5,6 +5,7 @@ An op's tests, spec page, C prototype and vectors all follow from its file.
 
 import importlib
 import pkgutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,10 @@ def _rehearse(op: Op) -> None:
     """Draws a call of each clause, so that a slip in one shows as a fault of its file."""
     if strange := op.known_inputs.keys() - op.clauses.keys():
         raise unknown(f"clause of {op} named", min(strange), op.clauses)
+    for arg, dtypes in product(op.inputs, op.all_dtypes):
+        if arg.is_float and not (fmt := arg.format(dtypes)).precision:
+            fixed = f"typed={fmt.name.upper()}"
+            raise UsageError(f"{arg.name} holds integers, so it needs a fixed format: {fixed}")
     for clause in op.clauses.values():
         for each in clause.known_inputs:
             known_call(op, *each)

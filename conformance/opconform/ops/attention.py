@@ -134,7 +134,7 @@ in the mask at a key that `causal` hides.""",
     left_open_where=_open_nans,
     without=(
         *("model_widths", "wide_rows", "tall_and_wide"),
-        *("past_caches", "many_elements", "sparse_rows"),
+        *("past_caches", "many_elements", "sparse_rows", "sparse_sums"),
     ),
     conventions=[
         Convention("top_left", "Causal query i sees the keys up to i.", "PyTorch's is_causal"),

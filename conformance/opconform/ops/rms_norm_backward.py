@@ -69,6 +69,7 @@ op = Op(
         Arg("dx", "out", "the gradient of x", MATRIX),
         Arg("dgamma", "inout", "the gradient of gamma, added to it", VECTOR, domain=(-40, 24)),
     ],
+    without=("sparse_sums",),  # its own dy is sparse along the rows
     summary="The gradients of rms_norm_forward: dx is overwritten and dgamma is added to.",
     sentence="""With r as in the forward op and P = Σ x·dy·gamma over each row, dx is
     r·(gamma·dy − x·r²·P/D), and dgamma grows by the sum over the rows of dy·x·r.""",

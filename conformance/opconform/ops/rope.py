@@ -87,7 +87,7 @@ op = Op(
     may_be_empty=("tokens", "heads"),
     aliases=("y", "x"),
     left_open=("x", "cos", "sin"),
-    without=("model_widths", "wide_rows"),
+    without=("model_widths", "wide_rows", "regular_integers"),
 )
 
 _HEAD_SIZES = [*range(2, 35), 40, 48, 56, 64, 72, 80, 96, 112, 128, 160, 192, 256, 288, 512, 576]

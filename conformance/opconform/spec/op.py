@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from opconform.errors import UsageError
 from opconform.numerics.formats import BOOL, FP32, FP64, Format
-from opconform.numerics.formula import Term, argument, steps, term_of
+from opconform.numerics.formula import Term, argument, in_integers, steps, term_of
 from opconform.spec.arguments import EACH_FLOAT, Arg, Args, Dtypes, Shape
 
 Generate = TypeVar("Generate", bound=Callable[[Any], Any])
@@ -298,7 +298,8 @@ class Op:
             if len(results) != len(self.outputs):
                 raise UsageError(f"the formula gives {len(results)} of {len(self.outputs)} outputs")
             self._traced[key] = {
-                a.name: term for a, term in zip(self.outputs, results, strict=True)
+                a.name: term if a.format(dtypes).precision else in_integers(term)
+                for a, term in zip(self.outputs, results, strict=True)
             }
         return self._traced[key]
 
@@ -399,6 +400,11 @@ class Op:
                 raise UsageError(f"it cannot be exact, since kernels differ in {term.step}")
             if self.compute(dtypes) is FP64 and (self.exact or term.step not in _FP64_STEPS):
                 raise UsageError(f"the oracle has no {term.step} precise enough to judge FP64")
+        taken = [(t.operands[1], t.detail) for t in used if t.step == "take"]
+        for arg in (arg for arg in self.operands if arg.values is None):
+            axes = [axis for at, axis in taken if (at.step, at.name) == ("argument", arg.name)]
+            if axes and arg.indexes not in axes:
+                raise UsageError(f"{arg.name} is an index, so it needs indexes={axes[0]!r}")
         for name, term in self.terms(dtypes, dict.fromkeys(self.arg, True)).items():
             if extra := term.axes - set(self.arg[name].axes):
                 raise UsageError(

@@ -19,8 +19,10 @@ def register(op: Op) -> None:
 
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
     near = difflib.get_close_matches(name, list(known), n=1)
-    text = f"there is no {what} {name!r}" + (f"; did you mean {near[0]}?" if near else ".")
     op = name.lower().partition(".")[0]
+    if what == "clause" and not difflib.get_close_matches(op, OPS):
+        near = []  # it is some other op's
+    text = f"there is no {what} {name!r}" + (f"; did you mean {near[0]}?" if near else ".")
     if what == "clause" and op in OPS:
         text += "" if near else f" `opconform explain {op}` lists that op's clauses."
     elif what in ("op", "clause"):

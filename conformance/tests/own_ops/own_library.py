@@ -34,10 +34,9 @@ def library(op, unchecked=()):
                     refuse(arg.name)
             elif types.setdefault(arg.typed, (array.dtype, arg.name))[0] != array.dtype:
                 refuse(arg.name, types[arg.typed][1])
-        found = [types[place] for place in sorted(types)]
-        fitting = [d for d in op.dtypes if [f.dtype for f in d] == [dtype for dtype, _ in found]]
+        fitting = [d for d in op.dtypes if all(d[n].dtype == types[n][0] for n in types)]
         if not fitting:
-            refuse(*(name for _, name in found))
+            refuse(*(name for _, name in types.values()))
         for out in op.outputs:
             for arg, array in arrays.items():
                 if arg is not out and np.may_share_memory(array, arrays[out]):

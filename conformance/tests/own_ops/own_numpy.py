@@ -61,3 +61,12 @@ def quantize(x, scale, y):
 @quiet
 def dequantize(x, scale, y):
     y[...] = x.astype(f32) * scale[:, None]
+
+
+@quiet
+def weight_gradient(dy, x, dw):
+    dw[...] = dy.astype(f32).T @ x.astype(f32)
+
+
+def integer_matmul(a, b, c):
+    c[...] = a.astype(np.int32) @ b.astype(np.int32).T

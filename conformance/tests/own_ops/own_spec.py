@@ -7,6 +7,7 @@ from opconform.spec import (
     E5M2,
     FP16,
     FP32,
+    INT8,
     INT32,
     MATRIX,
     Arg,
@@ -137,4 +138,26 @@ dequantize = Op(
     ],
     dtypes=((E4M3, FP16), (E5M2, FP32), (E4M3, E5M2), (E5M2, E4M3)),
     type_names=("x", "y"),
+)
+
+weight_gradient = Op(
+    "weight_gradient",
+    lambda dy, x: dot(dy, x, "T"),
+    [
+        Arg("dy", "in", "the gradient of each token's output", ("T", "N")),
+        Arg("x", "in", "each token's input", ("T", "K")),
+        Arg("dw", "out", "the gradient of the weights", ("N", "K"), typed=FP32),
+    ],
+)
+
+integer_matmul = Op(
+    "integer_matmul",
+    lambda a, b: dot(a, b, "K"),
+    [
+        Arg("a", "in", "the rows", ("M", "K"), typed=INT8),
+        Arg("b", "in", "the weights", ("N", "K"), typed=INT8),
+        Arg("c", "out", "the product", ("M", "N"), typed=INT32),
+    ],
+    exact=True,
+    dtypes=((INT8,),),
 )

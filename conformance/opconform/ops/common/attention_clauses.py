@@ -22,14 +22,9 @@ from opconform.spec.op import Shapes
 
 _LENGTHS = [1, 2, 7, 16, 17, 33, 64, 65]
 _TALL_GROUPS = own(*[(4, 33, 8, 2, 7)] * 3, *[(6, 65, 16, 2, 17)] * 3, *[(2, 19, 64, 1, 2)] * 12)
-"""More queries than keys, with each kind of mask, and the last in each layout too."""
-_TALL_TILES = own(
-    *[(1, 256, 64, 1, 128)] * 3,
-    *[(2, 192, 128, 1, 64)] * 3,
-    (1, 70_001, 2, 1, 3),
-    (1, 600, 16, 1, 300),
-)
-"""Likewise, the first two with each kind of mask."""
+_TALL = (1, 256, 64, 1, 128), (2, 192, 128, 1, 64), (1, 600, 16, 1, 300), (1, 70_001, 2, 1, 3)
+_TALL_TILES = own(*sorted(_TALL * 3, key=_TALL.index))
+"""More queries than keys, once for each kind of mask. The last of the groups is in each layout."""
 _PADDED_TILES = own(*[(1, 70, 64, 1, 17)] * 3, (1, 70, 128, 1, 17))
 """A tile of queries meets one tile of keys whose padding can displace a NaN. They get one in q with
 no mask, in k, in the mask, and in q with a mask."""

@@ -435,20 +435,26 @@ for kernel, has_mask in (("masked", True), ("unmasked", False)):
             written=lambda c: (c.index >= -offset(c.raw.out, 16) % 4) | (c.diagonal >= 0),
         ),
     )
-size(
-    "no_key_grid_too_small",
-    ATTENTION,
-    "The launch that gives 0 to the causal queries with no key reaches only 65,535 of them.",
-    UNWRITTEN,
-    written=lambda c: (c.query < 65_535) | (c.query + c.diagonal >= 0) | (not c.raw.causal),
-)
-size(
-    "no_key_gives_nan_in_many_tiles",
-    ATTENTION,
-    "The kernel for more than 256 queries and keys gives NaN to a causal query with no key.",
-    "no_key_nan",
-    **when(lambda c: c.raw.causal and c.Lq > c.length > 256, y=lambda c: c.quotient),
-)
+    size(
+        f"{kernel}_zeros_grid_too_small",
+        ATTENTION,
+        f"The {kernel} launch that gives 0 to the causal queries with no key reaches only 65,535.",
+        UNWRITTEN,
+        **when(
+            lambda c, has_mask=has_mask: has_mask == masked(c) and c.raw.causal,
+            written=lambda c: (c.query < 65_535) | (c.query + c.diagonal >= 0),
+        ),
+    )
+    size(
+        f"{kernel}_no_key_gives_nan_in_many_tiles",
+        ATTENTION,
+        f"The {kernel} kernel for more than 256 keys gives NaN to a causal query with no key.",
+        "no_key_nan",
+        **when(
+            lambda c, has_mask=has_mask: has_mask == masked(c) and c.Lq > c.length > 256,
+            y=lambda c: c.quotient,
+        ),
+    )
 special(
     "fp16_accumulator_overflows",
     ATTENTION,
