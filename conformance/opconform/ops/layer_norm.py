@@ -116,10 +116,23 @@ def _spikes_on_an_offset(draw: Draw) -> Array:
     return np.asarray(wide(draw.fmt("x").array(offset)) + spikes)
 
 
-@op.clause(shapes=shapes.joined(_SPREAD, _SPREAD), large_shapes=_WIDE, large_shape_variants=2)
+_OFFSET_SHAPES = [*_SPREAD(op, ())] * 2
+_OUTLIER_SHAPES = [(8, 131), (8, 512), (4, 1027), (4, 2048)]
+
+
+@op.clause(
+    shapes=shapes.listed(*_OFFSET_SHAPES, *_OUTLIER_SHAPES),
+    large_shapes=_WIDE,
+    large_shape_variants=2,
+)
 def large_offset(draw: Draw) -> Call:
-    """A mean that is large beside the spread does not spoil the variance."""
+    """A mean that is large beside the spread does not spoil the variance, and nor does a first or
+    last element that is far from the mean."""
     fmt, shape = draw.fmt("x"), draw.shape("x")
+    if draw.variant(*[False] * len(_OFFSET_SHAPES), *[True] * len(_OUTLIER_SHAPES)):
+        # A kernel that takes such an element for the mean cancels as E[x²] − E[x]² does.
+        outlier = np.arange(shape[1]) == np.arange(shape[0])[:, None] % 2 * (shape[1] - 1)
+        return draw.call(x=np.where(outlier, wide(draw("x")), 0), beta=0, eps=2.0**-20)
     if draw.full_sizes["D"] > 600:
         return draw.call(x=_spikes_on_an_offset(draw), beta=0, eps=2.0**-20)
     # As far as the bound stays within a few percent, and the dtype still shows the spread.

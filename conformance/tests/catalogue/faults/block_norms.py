@@ -105,12 +105,13 @@ formula(
 )
 
 precision("one_pass_variance", LAYER_NORM, "The variance is E[x²] − E[x]².", mean=one_pass)
-precision(
-    "one_pass_about_first_element",
-    LAYER_NORM,
-    "The variance is E[d²] − E[d]², where d is x less the row's first element.",
-    mean=lambda c: one_pass(c.with_only(x=lambda _: c.x - c.x[:, :1])),
-)
+for end, column in (("first", 0), ("last", -1)):
+    precision(
+        f"one_pass_about_{end}_element",
+        LAYER_NORM,
+        f"The variance is E[d²] − E[d]², where d is x less the row's {end} element.",
+        mean=lambda c, at=column: one_pass(c.with_only(x=lambda _: c.x - c.x[:, [at]])),
+    )
 precision(
     "one_pass_for_wide_fp16",
     LAYER_NORM,
