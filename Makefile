@@ -1,7 +1,7 @@
 # PYTHON=python3.13 chooses the interpreter that .venv is made from.
 # VENV=DIR uses an environment of your own as it is. Only old-toolkits still installs.
 # ARGS="..." is passed on by test, bench, peers, evidence, suite-speed, sanitize and gpu.
-PYTHON = python3
+PYTHON ?= python3
 VENV = .venv
 RUN = PYTHONPATH=tools:impl:conformance:conformance/tests $(VENV)/bin/python -m
 INSTALL = $(RUN) pip install --quiet
@@ -100,9 +100,10 @@ $(MADE_BY):
 	$(PYTHON) -m venv --clear .venv
 	touch $@
 
+# The dev extra includes the other two.
 .venv/has-conformance .venv/has-gpu .venv/has-dev: .venv/has-%: $(MADE_BY) pyproject.toml constraints.txt
 	$(INSTALL) --constraint constraints.txt --editable '.[$*]'
-	touch $@
+	touch $@ $(if $(filter dev,$*),$(BASE))
 
 # The pins, less those of NVIDIA's packages.
 .venv/constraints.txt: $(MADE_BY) constraints.txt
