@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -24,6 +25,19 @@ def pytest_configure(config):
         # Nor does `no_cover` pause the tracer that starts before pytest-cov knows it is a worker.
         if early := getattr(config.pluginmanager.getplugin("_cov"), "cov_controller", None):
             early.pause()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session):
+    """The tests and their imports last as long as a worker, so no collector need scan them."""
+    if not hasattr(session.config, "workerinput"):
+        return (yield)
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)

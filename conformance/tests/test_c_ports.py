@@ -80,6 +80,7 @@ def test_the_example_builds_cleanly_and_exports_every_op(tmp_path, compiler, sta
         assert (port.declaration.ops, port.declaration.notes) == (list(OPS), [])
 
 
+@pytest.mark.no_cover
 def test_the_example_passes(tmp_path):
     # Loads and stores are tested below, so past `formula` one dtype will do.
     library = build(tmp_path, EXAMPLE + "const int64_t opconform_slow = 1;")

@@ -99,6 +99,12 @@ def test_a_port_that_declares_a_convention_is_held_to_it(tmp_path):
     assert "The default explains every output." in found.text
 
 
+def test_explain_gives_each_convention_of_an_op():
+    text = opconform("explain", "rms_norm_forward").text
+    assert "The convention round_before_gamma: " in text
+    assert "The convention one_plus_gamma: " in text
+
+
 def test_a_c_port_is_told_the_macro(tmp_path):
     line = 'OPCONFORM_CONVENTIONS({"rms_norm_forward": ["one_plus_gamma"]});'
     library = build(tmp_path, GEMMA_IN_C.replace("DECLARED", ""))

@@ -8,6 +8,7 @@ import pytest
 from opconform.cli.commands.init import examples
 
 
+@pytest.mark.no_cover
 def test_our_kernels_conform_and_t5s_layer_rounds_early_in_bf16(capsys):
     pytest.importorskip("torch")
     pytest.importorskip("transformers")

@@ -230,7 +230,13 @@ def called(port, op, scales, seed):
     return inputs, {arg.name: args[arg.name] for arg in op.outputs}
 
 
-@pytest.mark.parametrize("op", [op for op in OPS.values() if not op.exact], ids=str)
+def op_param(op):
+    """The two longest reach no line of the suite that shorter tests do not."""
+    marks = [pytest.mark.no_cover] * (op.name in ("attention", "rms_norm_backward"))
+    return pytest.param(op, id=op.name, marks=marks)
+
+
+@pytest.mark.parametrize("op", [op_param(op) for op in OPS.values() if not op.exact])
 def test_no_legal_kernel_is_wrong_anywhere_in_fp32s_range(op):
     rng, judged = np.random.default_rng(0), 0
     # Beyond the domain the bound assumes gradual underflow, and the rest take other arguments.

@@ -16,6 +16,8 @@ import pytest
 from provenance import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs/guides").glob("*.md"))]
+UNMEASURED = {"README.md", "ci.md", "coverage.md", "failures.md", "port.md", "refops.md"}
+"""Their long runs reach no line of the suite that shorter tests do not."""
 BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 NOTED = re.compile(r"^(.*?)\s+# exits with (\d)$", re.MULTILINE)
 
@@ -29,7 +31,12 @@ def runnable(script):
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def page_param(page):
+    marks = [pytest.mark.no_cover] * (page.name in UNMEASURED)
+    return pytest.param(page, id=page.name, marks=marks)
+
+
+@pytest.mark.parametrize("page", list(map(page_param, PAGES)))
 def test_every_block_runs_and_prints_what_the_page_shows(page, tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     printed, python, ran = "", "", 0

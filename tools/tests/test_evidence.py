@@ -15,19 +15,27 @@ from opconform.judging.selection import Selection
 from opconform.ops import OPS
 
 
-def in_group(value, name, group, *marks):
-    return pytest.param(value, id=name, marks=[pytest.mark.xdist_group(group), *marks])
+def in_group(value, name, op, *marks):
+    """xdist starts the groups with the most tests first. On its own, the long test of an op's legal
+    ports would come last, with the other cores idle."""
+    return pytest.param(value, id=name, marks=[pytest.mark.xdist_group(op), *marks])
 
 
 def fault_params():
-    """Coverage slows a test down by half, so it is taken for one fault of each outcome."""
+    """Coverage slows a test down by half, so it is taken for one fault of each outcome.
+
+    The faults of size and of state take longest, and for them a clause is the same in every op.
+    """
     seen = set()
     for fault in FAULTS:
         pin = faults.PINS.get(fault.name, {})
-        outcome = fault.group, pin.get("clause"), pin.get("diagnosis")
+        clause = pin.get("clause", "")
+        if fault.group in ("size", "state"):
+            clause = clause.partition(".")[2]
+        outcome = fault.group, clause, pin.get("diagnosis")
         marks = [pytest.mark.no_cover] * (outcome in seen)
         seen.add(outcome)
-        yield in_group(fault, fault.name, f"faulty_{fault.op}", *marks)
+        yield in_group(fault, fault.name, fault.op, *marks)
 
 
 @pytest.mark.parametrize("fault", list(fault_params()))
@@ -44,7 +52,7 @@ def test_every_fault_has_a_pin():
 
 
 @pytest.mark.no_cover
-@pytest.mark.parametrize("op", [in_group(op, op, f"legal_{op}") for op in OPS])
+@pytest.mark.parametrize("op", [in_group(op, op, op) for op in OPS])
 def test_no_legal_port_fails(op):
     found = legal.results(LEGAL, Selection([op], seed=101), by_turns=True)
     results = [(name, result) for name, each in found.items() for result in each]
