@@ -524,7 +524,7 @@ def test_a_long_dense_sum_needs_its_depth():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"skip": "ofset"}, "ofset.*offset"),
+        ({"skip": "ofset"}, r"ofset.; did you mean offset\?$"),
         ({"ranges": {"y": (0, 1)}}, "argument 'y'"),
         ({"ranges": {"x": (1, 0)}}, r"must be \(least, greatest\)"),
         ({"ranges": {"x": (5, 6)}}, "the example's x lies outside its range"),

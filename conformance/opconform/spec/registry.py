@@ -20,7 +20,7 @@ def register(op: Op) -> None:
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
     near = difflib.get_close_matches(name, list(known), n=1)
     op = name.lower().partition(".")[0]
-    if what == "clause" and not difflib.get_close_matches(op, OPS):
+    if what == "clause" and "." in name and not difflib.get_close_matches(op, OPS):
         near = []  # it is some other op's
     text = f"there is no {what} {name!r}" + (f"; did you mean {near[0]}?" if near else ".")
     if what == "clause" and op in OPS:

@@ -33,7 +33,7 @@ _LEFT_OUT: dict[LeftOut, str] = {
 def judged(subject: Subject) -> Verification:
     for clause in (*subject.options.skip, *subject.options.only):
         if clause not in SENTENCES:
-            raise unknown("clause", str(clause), list(SENTENCES))
+            raise unknown("clause of verify named", str(clause), list(SENTENCES))
     try:
         return _Session(subject).run()
     finally:
