@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import refops
-from refops import Error, Tensor, backends
+from refops import Error, Tensor, backends, jit
 from refops.jit import shortcut
 from refops.jit.pool import POOL
-from refops.shortcut import DECLINED, DONE, UNKNOWN
+from refops.shortcut import DECLINED, DONE, UNKNOWN, with_shortcut
 from refops.tensor import CPU
 
 F32 = np.dtype(np.float32)
@@ -172,12 +172,21 @@ def test_a_signature_too_long_to_hold_is_declined():
 def test_plain_calls_need_no_python_kernel_however_they_are_spelled(monkeypatch):
     y = Tensor(ramp(8))
     admit("clamp", lambda: (y, 0.0, 9.0))
-    monkeypatch.delattr(backends.choose("clamp", None, CPU), "clamp")
+    for backend in None, "jit":
+        monkeypatch.delattr(backends.choose("clamp", backend, CPU), "clamp")
     refops.clamp(y, 2.0, np.float64(7))
     refops.clamp(hi=6.0, y=y, lo=3.0, backend="jit")
     assert y.array.tolist() == [3, 3, 3, 4, 5, 6, 6, 6]
     with pytest.raises(TypeError, match="multiple values"):
         refops.clamp(y, 0.0, 1.0, lo=2.0)
+
+
+def test_a_kernel_takes_no_backend_even_when_its_signature_is_known():
+    kernel, args = with_shortcut(jit.clamp.__wrapped__, shortcut.Shortcut), (ramp(8), 0.0, 9.0)
+    for _ in range(3):
+        kernel(*args)
+    with pytest.raises(TypeError, match="backend"):
+        kernel(*args, backend="jit")
 
 
 def test_eps_is_fp32_under_fp64_compute():
