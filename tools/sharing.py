@@ -1,7 +1,7 @@
 """Judges ports side by side, so that each call is drawn and worked out once for them all."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from opconform.judging.properties import Case, Property
@@ -12,6 +12,13 @@ from opconform.spec import Call, Clause, Dtypes
 
 _DRAWN: dict[Item, dict[Any, Any]] = {}
 """Of the item that is being judged. The oracle keeps its work for as long as a call lives."""
+_MOST_WORKED_OUT = 2**16
+"""In elements. On the thorough profile's hundred larger calls, that work would take gigabytes."""
+
+
+def _to_keep(call: Call) -> Call:
+    """A large call as a copy, which shares its arrays and not the oracle's work."""
+    return replace(call) if call.elements > _MOST_WORKED_OUT else call
 
 
 class _Shared(Property):
@@ -33,7 +40,7 @@ class _Shared(Property):
         drawn, key = self._drawn(), self.slow and self.profile.everything
         scores: list[float] = []
         for call, score in drawn.get(key, ()):
-            scores.append(holds(len(scores), call))
+            scores.append(holds(len(scores), _to_keep(call)))
             if scores[-1] != score:
                 break
         else:
@@ -42,8 +49,9 @@ class _Shared(Property):
         made: list[tuple[Call, float]] = []
 
         def recorded(number: int, call: Call) -> float:
-            made.append((call, scores[number] if number < len(scores) else holds(number, call)))
-            return made[-1][1]
+            score = scores[number] if number < len(scores) else holds(number, call)
+            made.append((_to_keep(call), score))
+            return score
 
         super()._draw(recorded)
         drawn[key] = made

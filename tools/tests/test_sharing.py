@@ -1,5 +1,6 @@
 """Ports that are judged side by side get the calls and verdicts that each would get alone."""
 
+import gc
 import types
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import sharing
+from opconform.judging.oracle import _EVALUATIONS
 from opconform.judging.runner import Runner
 from opconform.judging.selection import Selection
 from opconform.ports.port import Port
@@ -30,7 +32,9 @@ class FormulaOnly(Selection):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_each_port_gets_the_calls_that_it_would_get_alone():
+@pytest.mark.parametrize("most_worked_out", [2**16, 2**4])
+def test_each_port_gets_the_calls_that_it_would_get_alone(monkeypatch, most_worked_out):
+    monkeypatch.setattr(sharing, "_MOST_WORKED_OUT", most_worked_out)
     chosen = FormulaOnly(["axpby_inplace"], ["fp32"], "thorough")  # in which Hypothesis steers
     kinds = [(np.float32,), (np.float32,), (np.float64,), (np.float32, 1)]
     alone, together = ([recording(*kind) for kind in kinds] for _ in range(2))
@@ -44,6 +48,18 @@ def test_each_port_gets_the_calls_that_it_would_get_alone():
     for port in ports:
         port.close()
     assert [seen for seen, _ in together] == [seen for seen, _ in alone]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_oracles_work_on_large_drawn_calls_is_not_kept(monkeypatch):
+    monkeypatch.setattr(sharing, "_MOST_WORKED_OUT", 0)
+    chosen = FormulaOnly(["axpby_inplace"], ["fp32"], "thorough")
+    (item,), before = chosen.items(), len(_EVALUATIONS)
+    with Port.in_process(recording(np.float32)[1]) as port:
+        runner = sharing.SharingRunner(port, chosen)
+        for _ in sharing.verdicts([runner, runner], [item]):
+            gc.collect()
+            assert len(_EVALUATIONS) - before <= len(runner.property(*item).listed)
 
 
 PORT = """
