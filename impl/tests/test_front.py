@@ -140,6 +140,13 @@ def test_an_empty_view_overlaps_nothing():
     assert dst.array.tolist() == [1, 1]
 
 
+def test_an_empty_call_reaches_no_kernel(monkeypatch):
+    monkeypatch.delattr(backends.choose("cast", "scalar", "cpu"), "cast")
+    dst = Tensor(np.ones(2, np.float32))
+    refops.cast(Tensor(np.ones((0, 3), np.float32)), dst, np.float32, **SCALAR)
+    assert dst.array.shape == (0, 3)
+
+
 def test_a_new_tensor_has_no_elements():
     assert Tensor().array.size == 0
 
