@@ -1,4 +1,4 @@
-"""Loads and stores of part of a vector, as CPUs without AVX-512 make them."""
+"""Loads and stores of part of a vector. LLVM compiles both kinds for any CPU."""
 
 import ctypes
 import mmap
@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from numba.extending import intrinsic
 
-from refops.jit.formats import F32, I16, LANES, TARGET
+from refops.jit.formats import F32, I16, LANES
 from refops.jit.masked import access_for
+
+AVX512 = "+avx,+avx512f,+avx512vl"
 
 
 def mover(access, vector, size):
@@ -28,7 +30,7 @@ def mover(access, vector, size):
     return numba.njit(lambda source, whole, target, count: move(source, whole, target, count))
 
 
-@pytest.mark.parametrize("features", ["", TARGET[2]], ids=["anywhere", "here"])
+@pytest.mark.parametrize("features", ["", f"{AVX512},+avx512bw"], ids=["pieces", "masks"])
 @pytest.mark.parametrize(("vector", "dtype"), [(I16, np.int16), (F32, np.float32)], ids=str)
 def test_only_the_first_lanes_are_touched(features, vector, dtype):
     pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), dtype).reshape(2, -1)
@@ -45,5 +47,4 @@ def test_only_the_first_lanes_are_touched(features, vector, dtype):
 
 
 def test_masks_on_16_bits_are_used_only_where_they_exist():
-    avx512 = "+avx,+avx512f,+avx512vl"
-    assert access_for(f"{avx512},-avx512bw") == access_for("") != access_for(f"{avx512},+avx512bw")
+    assert access_for(f"{AVX512},-avx512bw") == access_for("") != access_for(f"{AVX512},+avx512bw")
