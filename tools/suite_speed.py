@@ -63,7 +63,7 @@ class Checkout:
         if done.returncode == code:
             return times, done.stdout
         words = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
-        return {"not_run": f"exit status {done.returncode}: {words}"}, ""
+        return {"not_run": f"exit status {done.returncode}: {words}"}, done.stdout
 
     @cached_property
     def ops(self) -> list[str]:
@@ -79,7 +79,7 @@ class Checkout:
     def spot_check(self, rows: int, dtype: str) -> Figure:
         script = Path(__file__).with_name("spot_check_speed.py")
         figure, printed = self._timed([self.python, "-P", str(script), str(rows), dtype], self.root)
-        return json.loads(printed) if printed else figure
+        return figure if "not_run" in figure else json.loads(printed)
 
     def make(self, op: str = "") -> Figure:
         copy = self.scratch / "copy"
@@ -92,7 +92,10 @@ class Checkout:
             shutil.copytree(self.root, copy, ignore=_NOT_SOURCES)
         own = [f"VENV={Path(self.python).parent.parent}", f"RUN={shlex.quote(self.python)} -m"]
         command = ["make", "-C", str(copy), "-o", "install", "conformance", *own, f"OP={op}"]
-        return self._timed(command, copy)[0]
+        figure, printed = self._timed(command, copy)
+        if "not_run" in figure:  # The copy is deleted, and its logs with it.
+            print(printed, file=sys.stderr)
+        return figure
 
 
 def _cpu_seconds() -> float:
