@@ -128,7 +128,7 @@ def test_a_wrong_kernel_fails_with_the_command_that_shows_it_again(run):
         (("--set", "width"), SOLUTION, "--set takes NAME=VALUE, not 'width'"),
         (("--range", "x=a,b"), SOLUTION, "--range takes ARG=LEAST,GREATEST, not 'x=a,b'"),
         (("--device", "abacus"), SOLUTION, "cannot use the device abacus"),
-        ((*SMALL, "--skip", "all"), SOLUTION, "clause 'all'"),
+        ((*SMALL, "--skip", "all"), SOLUTION, "no clause of verify named 'all'"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
