@@ -51,7 +51,10 @@ class Checkout:
         folders = ("conformance", "impl", "tools", "conformance/tests")
         variables = os.environ | {
             "PYTHONPATH": os.pathsep.join(str(root / folder) for folder in folders),
-            "REFOPS_CACHE_DIR": str(self.scratch / "refops"),
+            # The caches are empty, and found by the default rule, which coverage counts.
+            "XDG_CACHE_HOME": str(self.scratch / "cache"),
+            "OPCONFORM_CACHE_DIR": "",
+            "REFOPS_CACHE_DIR": "",
             "NUMBA_CACHE_DIR": str(self.scratch / "numba"),
             "MAKEFLAGS": "",
         }

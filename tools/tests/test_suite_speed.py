@@ -29,6 +29,18 @@ def test_a_run_is_timed_and_a_baseline_that_gives_no_verdict_is_not(tmp_path, mo
     assert "There is no report" in benchmarks.suite_page(None)
 
 
+def test_a_timed_run_uses_no_cache_of_the_user(tmp_path, monkeypatch):
+    for name in ("XDG_CACHE_HOME", "OPCONFORM_CACHE_DIR", "REFOPS_CACHE_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "warm"))
+    checkout = suite_speed.Checkout(provenance.ROOT, tmp_path)
+    code = (
+        "from opconform.ports import cuda_source; from refops.cuda import cache;"
+        "print(cuda_source._cache(), cache.root(), sep='\\n')"
+    )
+    _, printed = checkout._timed([checkout.python, "-c", code], checkout.root)
+    assert printed.splitlines() == [str(tmp_path / "cache" / n) for n in ("opconform", "refops")]
+
+
 def test_a_folder_that_is_no_checkout_is_refused(tmp_path, capsys):
     with pytest.raises(SystemExit):
         suite_speed.main([f"--baseline={tmp_path}"])
