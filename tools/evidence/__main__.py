@@ -4,9 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
-from dataclasses import replace
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,7 +14,8 @@ import evidence
 import provenance
 from catalogue import FAULTS, LEGAL, Fault
 from evidence import baseline, faults, legal, pins
-from evidence.ledger import ASSERT_CLOSE, THOROUGH, Ledger, Row, seed_run
+from evidence.ledger import Ledger, Row
+from evidence.parts import ASSERT_CLOSE, THOROUGH, of_seed, of_thorough, seed_run
 from evidence.vectors import caught_by
 from opconform import files
 from opconform.judging.selection import Selection
@@ -82,7 +81,7 @@ def _failed_by_assert_close(op: str) -> list[str]:
 
 
 def _left(given: argparse.Namespace, ledger: Ledger) -> Iterator[tuple[str, str, Work]]:
-    """Each part that is still to do, with its run and op. Those that reach every port are first."""
+    """Each part that is still to do, with its run and name. What reaches every port is first."""
     for op in OPS:
         chosen = (f.name for f in FAULTS if f.op == op and re.search(given.faults, f.name))
         if names := [name for name in chosen if ledger.seeds_of(name) < given.fault_seeds]:
@@ -90,10 +89,10 @@ def _left(given: argparse.Namespace, ledger: Ledger) -> Iterator[tuple[str, str,
     parts: list[tuple[str, str, Work]] = [
         (ASSERT_CLOSE, op, partial(_failed_by_assert_close, op)) for op in OPS if given.legal_seeds
     ]
-    runs = {seed_run(seed): Selection(seed=seed) for seed in range(given.legal_seeds)}
-    runs |= {THOROUGH: Selection(profile="thorough")} if given.thorough else {}
-    for (run, selection), op in product(runs.items(), OPS):
-        parts.append((run, op, partial(_false_alarms, replace(selection, ops=[op]))))
+    runs = {seed_run(seed): of_seed(seed) for seed in range(given.legal_seeds)}
+    runs |= {THOROUGH: of_thorough()} if given.thorough else {}
+    for run, selections in runs.items():
+        parts += [(run, name, partial(_false_alarms, each)) for name, each in selections.items()]
     yield from (part for part in parts if not ledger.has(part[0], [part[1]]))
 
 
@@ -124,15 +123,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     torch.set_num_threads(1)
     pool = ProcessPoolExecutor(given.jobs, multiprocessing.get_context("fork"))
     try:
-        parts = {pool.submit(work): (run, op) for run, op, work in _left(given, ledger)}
+        parts = {pool.submit(work): (run, name) for run, name, work in _left(given, ledger)}
         for number, part in enumerate(as_completed(parts), 1):
-            (run, op), found = parts[part], part.result()
+            (run, name), found = parts[part], part.result()
             if run == _FAULTS:
                 ledger.faults |= {row["name"]: row for row in found}
             else:
-                ledger.legal_runs.setdefault(run, {})[op] = found
+                ledger.legal_runs.setdefault(run, {})[name] = found
             files.write_json(given.output, head | ledger.report())
-            print(f"[{number}/{len(parts)}] {op}, {run}", flush=True)
+            print(f"[{number}/{len(parts)}] {name}, {run}", flush=True)
     finally:
         pool.shutdown(cancel_futures=True)
     complaints = list(_complaints(ledger.report(), given.unpin))

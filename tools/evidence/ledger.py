@@ -12,22 +12,17 @@ from typing import Any, TypeAlias
 
 import provenance
 from catalogue import FAULTS, LEGAL
+from evidence.parts import ASSERT_CLOSE, THOROUGH, of_thorough, seed_run
 from opconform.ops import OPS
 
 Row: TypeAlias = dict[str, Any]
-THOROUGH, ASSERT_CLOSE = "thorough", "assert_close"
-"""With `seed_run`, the names of the legal ports' runs."""
-
-
-def seed_run(seed: int) -> str:
-    return f"seed {seed}"
 
 
 @dataclass
 class Ledger:
     faults: dict[str, Row] = field(default_factory=dict)
     legal_runs: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    """By run and op, each failure as the port's name and, after a space, any clause."""
+    """By run and part, each failure as the port's name and, after a space, any clause."""
 
     @classmethod
     def resumed(cls, paths: Iterable[Path]) -> "Ledger":
@@ -40,23 +35,24 @@ class Ledger:
     def seeds_of(self, fault: str) -> int:
         return len(self.faults[fault]["caught_by"]) if fault in self.faults else 0
 
-    def has(self, run: str, ops: Iterable[str] = OPS) -> bool:
-        return set(ops) <= self.legal_runs.get(run, {}).keys()
+    def has(self, run: str, parts: Iterable[str] = OPS) -> bool:
+        return set(parts) <= self.legal_runs.get(run, {}).keys()
 
     def _failures(self, port: str, runs: Iterable[str]) -> set[str]:
-        listed = (each for run in runs for of_op in self.legal_runs[run].values() for each in of_op)
+        listed = (each for run in runs for part in self.legal_runs[run].values() for each in part)
         return {clause for name, _, clause in (it.partition(" ") for it in listed) if name == port}
 
     def report(self) -> Row:
-        """It claims only those runs that are finished in every op, but shows every failure."""
+        """It claims only those runs that are finished in every part, but shows every failure."""
         seeds = next(seed for seed in count() if not self.has(seed_run(seed)))
+        thorough = self.has(THOROUGH, of_thorough())
         compared = self.legal_runs.keys() & {ASSERT_CLOSE}
         legal = [
             {
                 "name": port.name,
                 "summary": port.summary,
                 "seeds": seeds,
-                "thorough": self.has(THOROUGH),
+                "thorough": thorough,
                 "failed": sorted(self._failures(port.name, self.legal_runs.keys() - compared)),
                 "allclose_fails": bool(self._failures(port.name, compared))
                 or (False if self.has(ASSERT_CLOSE) else None),

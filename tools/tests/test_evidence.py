@@ -4,13 +4,15 @@
 """
 
 import json
+from collections import Counter
 
 import pytest
 
 import provenance
 from catalogue import FAULTS, LEGAL
 from evidence import faults, legal
-from evidence.ledger import ASSERT_CLOSE, Ledger, seed_run
+from evidence.ledger import Ledger
+from evidence.parts import ASSERT_CLOSE, THOROUGH, of_thorough, seed_run
 from opconform.judging.selection import Selection
 from opconform.ops import OPS
 
@@ -78,6 +80,25 @@ def test_a_report_claims_only_finished_runs_and_shows_every_false_alarm():
         [1, False, ["clamp.nan"], False],
         [1, False, [], True],
     ]
+
+
+def test_the_thorough_runs_parts_judge_everything_once_under_a_ports_conventions():
+    conventions = {name: [op.conventions[0].name] for name, op in OPS.items() if op.conventions}
+
+    def items(selection):
+        return selection.following(conventions).items(True, ["strided", "concurrent"])
+
+    parts = [items(part) for part in of_thorough().values()]
+    assert all(parts) and len(parts) > len(OPS)
+    whole = items(Selection(profile="thorough"))
+    assert Counter(item for part in parts for item in part) == Counter(whole)
+
+
+def test_the_thorough_run_is_not_claimed_while_a_type_combination_is_left():
+    ledger = Ledger(legal_runs={THOROUGH: {part: [] for part in of_thorough()}})
+    assert all(port["thorough"] for port in ledger.report()["legal"])
+    del ledger.legal_runs[THOROUGH]["rms_norm_strided fp64-fp64-bf16-fp64"]
+    assert not any(port["thorough"] for port in ledger.report()["legal"])
 
 
 def test_a_run_goes_on_only_from_a_report_of_the_present_sources(tmp_path):
