@@ -15,10 +15,9 @@ import provenance
 from catalogue import FAULTS, LEGAL, Fault
 from evidence import baseline, faults, legal, pins
 from evidence.ledger import Ledger, Row
-from evidence.parts import ASSERT_CLOSE, THOROUGH, of_seed, of_thorough, seed_run
+from evidence.parts import ASSERT_CLOSE, THOROUGH, false_alarms, of_seed, of_thorough, seed_run
 from evidence.vectors import caught_by
 from opconform import files
-from opconform.judging.selection import Selection
 from opconform.judging.verdicts import Result
 from opconform.numerics.allocator import keep_freed_memory
 from opconform.ops import OPS
@@ -65,11 +64,6 @@ def _row(fault: Fault, found: list[Result | None]) -> Row:
     }
 
 
-def _false_alarms(selection: Selection) -> list[str]:
-    found = legal.results(LEGAL, selection).items()
-    return [f"{name} {r.clause}" for name, each in found for r in each if r.status == "failed"]
-
-
 def _failed_by_assert_close(op: str) -> list[str]:
     failed = []
     with legal.silenced():
@@ -92,7 +86,7 @@ def _left(given: argparse.Namespace, ledger: Ledger) -> Iterator[tuple[str, str,
     runs = {seed_run(seed): of_seed(seed) for seed in range(given.legal_seeds)}
     runs |= {THOROUGH: of_thorough()} if given.thorough else {}
     for run, selections in runs.items():
-        parts += [(run, name, partial(_false_alarms, each)) for name, each in selections.items()]
+        parts += [(run, name, partial(false_alarms, each)) for name, each in selections.items()]
     yield from (part for part in parts if not ledger.has(part[0], [part[1]]))
 
 

@@ -4,6 +4,7 @@
 """
 
 import json
+import pickle
 from collections import Counter
 
 import pytest
@@ -12,7 +13,7 @@ import provenance
 from catalogue import FAULTS, LEGAL
 from evidence import faults, legal
 from evidence.ledger import Ledger
-from evidence.parts import ASSERT_CLOSE, THOROUGH, of_thorough, seed_run
+from evidence.parts import ASSERT_CLOSE, THOROUGH, false_alarms, of_thorough, seed_run
 from opconform.judging.selection import Selection
 from opconform.ops import OPS
 
@@ -82,13 +83,14 @@ def test_a_report_claims_only_finished_runs_and_shows_every_false_alarm():
     ]
 
 
-def test_the_thorough_runs_parts_judge_everything_once_under_a_ports_conventions():
+def test_the_thorough_runs_parts_judge_everything_once():
+    """As a worker process gets them, and for a port that declares conventions."""
     conventions = {name: [op.conventions[0].name] for name, op in OPS.items() if op.conventions}
 
     def items(selection):
         return selection.following(conventions).items(True, ["strided", "concurrent"])
 
-    parts = [items(part) for part in of_thorough().values()]
+    parts = [items(part) for part in pickle.loads(pickle.dumps(of_thorough())).values()]
     assert all(parts) and len(parts) > len(OPS)
     whole = items(Selection(profile="thorough"))
     assert Counter(item for part in parts for item in part) == Counter(whole)
@@ -99,6 +101,11 @@ def test_the_thorough_run_is_not_claimed_while_a_type_combination_is_left():
     assert all(port["thorough"] for port in ledger.report()["legal"])
     del ledger.legal_runs[THOROUGH]["rms_norm_strided fp64-fp64-bf16-fp64"]
     assert not any(port["thorough"] for port in ledger.report()["legal"])
+
+
+def test_a_part_that_judges_nothing_is_not_taken_for_a_pass():
+    with pytest.raises(RuntimeError, match="no legal port was judged"):
+        false_alarms(Selection(["threshold_u8"], dtypes=["fp64"]))
 
 
 def test_a_run_goes_on_only_from_a_report_of_the_present_sources(tmp_path):
