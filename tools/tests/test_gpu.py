@@ -270,8 +270,9 @@ def test_the_verdicts_on_each_op_add_up_to_the_sites_column(tmp_path, monkeypatc
 
 
 def test_with_no_gpu_every_step_says_not_run(tmp_path):
+    """`make test ARGS=...` hands its variables down to this make, unless they are set here."""
     done = subprocess.run(
-        ["make", "--silent", "gpu", f"VENV={sys.prefix}"],
+        ["make", "--silent", "gpu", f"VENV={sys.prefix}", "ARGS=", "STEP="],
         cwd=provenance.ROOT,
         env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
         capture_output=True,
